@@ -1,0 +1,1 @@
+"""The cleaner: it plans, sweeps and reports."""

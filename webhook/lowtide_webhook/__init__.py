@@ -1,0 +1,1 @@
+"""The admission webhook, which postpones new image work during a window."""
