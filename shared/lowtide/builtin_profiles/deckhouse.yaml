@@ -1,0 +1,68 @@
+# Deckhouse virtualization and its registry, DVCR.
+name: deckhouse
+repositories: ["cvi/*", "vi/*", "vi/*/*", "vd/*/*"]
+
+kinds:
+  - apiVersion: virtualization.deckhouse.io/v1alpha2
+    kind: ClusterVirtualImage
+    plural: clustervirtualimages
+    owns:
+      repository: cvi/{name}
+      # Long names are cut and hashed, and an image made from a snapshot lands under vi/. The tag is always the UID.
+      keepsTag: object.metadata.uid
+      # An object restored from a backup has a new UID. Only when it is Ready and names its tag are the others known
+      # to be garbage.
+      keepsRepository: >-
+        object.?status.?phase.orValue('') != 'Ready' ||
+        !object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$')
+    postpone: &always
+      when: true
+      settled: &settled >-
+        object.?status.?phase.orValue('') in ['Ready', 'Terminating', 'ImageLost', 'PVCLost', 'Lost'] ||
+        object.?status.?conditions.orValue([]).exists(c, c.?type.orValue('') == 'Ready' &&
+          (c.?status.orValue('') == 'True' || c.?reason.orValue('') in ['Ready', 'ProvisioningFailed']))
+      status: {phase: Pending}
+    # An uploader that waits for its user has another reason. It can wait for ever, so nobody drains on it.
+    provisioning: &provisioning >-
+      !has(object.metadata.deletionTimestamp) &&
+      object.?status.?phase.orValue('') != 'WaitForUserUpload' &&
+      object.?status.?conditions.orValue([]).exists(c, c.?type.orValue('') == 'Ready' &&
+        c.?status.orValue('') == 'False' && c.?reason.orValue('') == 'Provisioning')
+
+  - apiVersion: virtualization.deckhouse.io/v1alpha2
+    kind: VirtualImage
+    plural: virtualimages
+    owns:
+      repository: vi/{namespace}/{name}
+      # An image that is stored on a claim only passes through the registry.
+      keepsTag: >-
+        object.?status.?phase.orValue('') == 'Ready' &&
+        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ? '' : object.metadata.uid
+      keepsRepository: >-
+        object.?status.?phase.orValue('') != 'Ready' ||
+        !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ||
+          object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$'))
+    postpone: *always
+    provisioning: *provisioning
+
+  - apiVersion: virtualization.deckhouse.io/v1alpha2
+    kind: VirtualDisk
+    plural: virtualdisks
+    owns:
+      repository: vd/{namespace}/{name}
+      # A disk's image is a staging copy.
+      keepsTag: "object.?status.?phase.orValue('') == 'Ready' ? '' : object.metadata.uid"
+      keepsRepository: object.?status.?phase.orValue('') != 'Ready'
+    postpone:
+      when: object.?spec.?dataSource.?type.orValue('') in ['HTTP', 'ContainerImage', 'Upload']
+      settled: *settled
+      status: {phase: Pending}
+    provisioning: *provisioning
+
+writerPods:
+  # The controller takes a gated Pod for a lasting failure, but retries a refused one.
+  - labels: {app: dvcr-data-importer}
+    hold: Refuse
+
+otherCollectors:
+  - {apiVersion: v1, kind: Secret, plural: secrets, namespace: d8-virtualization, name: dvcr-garbage-collection}

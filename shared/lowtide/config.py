@@ -1,0 +1,78 @@
+"""The one config file of the CLI, the Job and the webhook."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+
+from lowtide import defaults, documents
+from lowtide.documents import Duration, Model
+from lowtide.urls import registry_url
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "") / path.expanduser()
+
+
+FilePath = Annotated[Path, AfterValidator(_beside_config)]
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
+
+class FilesystemConfig(Model):
+    rootdirectory: FilePath
+    maxthreads: Any = None
+
+
+class StorageConfig(Model):
+    """distribution's `storage` section. The keys that don't say where the data is are accepted, for pasting."""
+
+    filesystem: FilesystemConfig
+    cache: Any = None
+    delete: Any = None
+    maintenance: Any = None
+    redirect: Any = None
+    tag: Any = None
+
+
+class RegistryConfig(Model):
+    url: Annotated[str, AfterValidator(registry_url)] | None = None
+    ca_file: FilePath | None = None
+    username: str | None = None
+    username_file: FilePath | None = None
+    password_file: FilePath | None = None
+    storage: StorageConfig | None = None
+    workload: str | None = Field(None, pattern=f"^({_DNS_LABEL}/)?deployment/[a-z0-9][-a-z0-9.]*$")
+
+
+class GcConfig(Model):
+    mode: Literal["Online"] = "Online"
+    min_age: Duration = defaults.MIN_AGE
+    drain_timeout: Duration = 1800
+    settle: Duration = defaults.SETTLE
+    timeout: Duration = defaults.TIMEOUT
+    undo_window: Duration = 0
+    max_delete_percent: float = Field(defaults.MAX_DELETE_PERCENT, ge=0, le=100, strict=True)
+    lease_duration: Duration = 60
+
+    @field_validator("lease_duration", "timeout")
+    @classmethod
+    def _long_enough(cls, seconds: float) -> float:
+        if seconds < 1:
+            raise ValueError("must be at least 1s")
+        return seconds
+
+
+class Config(Model):
+    namespace: str | None = Field(None, pattern=f"^{_DNS_LABEL}$")
+    registry: RegistryConfig = RegistryConfig()
+    profiles: tuple[str, ...] = ()
+    gc: GcConfig = GcConfig()
+
+    @field_validator("profiles")
+    @classmethod
+    def _profile_files_beside_config(cls, entries: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        return tuple(str(_beside_config(Path(e), info)) if e.endswith((".yaml", ".yml")) else e for e in entries)
+
+
+def load_config(path: Path | None) -> Config:
+    return documents.load(Config, path) if path else Config()

@@ -1,0 +1,48 @@
+"""CEL expressions over one Kubernetes object, which they know as `object`."""
+
+from typing import Any, Generic, TypeVar, get_args
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_optional, ext_strings
+from pydantic_core import core_schema
+
+from lowtide.errors import LowtideError
+from lowtide.resources import Object
+
+_ENV = cel.NewEnv(variables={"object": cel.Type.DYN}, extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()])
+
+T = TypeVar("T")
+
+
+class ExpressionError(LowtideError):
+    """An expression had no answer for an object. Callers choose what is safe: admit it, or delete nothing."""
+
+
+class Expression(Generic[T]):
+    def __init__(self, source: str, result: type[T]) -> None:
+        self.source, self._result = source, result
+        try:
+            self._program = _ENV.compile(source)
+        except RuntimeError as error:
+            problem = str(error).splitlines()[0].removeprefix("INVALID_ARGUMENT: ERROR: <input>:")
+            raise ValueError(f"is not valid CEL: {problem}") from None
+
+    def __call__(self, obj: Object) -> T:
+        outcome = self._program.eval(data={"object": obj})
+        # An error comes back as a value, and a truthy one.
+        failed = outcome.type() == cel.Type.ERROR
+        value = outcome.plain_value()
+        if not failed and isinstance(value, self._result):
+            return value
+        problem = value if failed else f"the result is not a {self._result.__name__}"
+        name = (obj.get("metadata") or {}).get("name", "")
+        raise ExpressionError(f"The expression `{' '.join(self.source.split())}` failed on {name!r}: {problem}.")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, annotation: Any, _handler: Any) -> core_schema.CoreSchema:
+        def compile_source(source: object) -> "Expression[Any]":
+            if not isinstance(source, str | bool):
+                raise ValueError("must be a CEL expression")
+            return cls(str(source).lower() if isinstance(source, bool) else source, get_args(annotation)[0])
+
+        return core_schema.no_info_plain_validator_function(compile_source)

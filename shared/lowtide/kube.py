@@ -1,0 +1,245 @@
+"""Kubernetes access, with plain dicts.
+
+The client library supplies only credentials and transport: its models are slow and reject unknown fields,
+and it sets no time-outs.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes import config as kubeconfig
+from kubernetes.client import Configuration, rest
+
+from lowtide.errors import ConfigError, LowtideError
+from lowtide.resources import Object, Resource
+
+CONNECT_SECONDS = 5.0
+REQUEST_SECONDS = 60.0
+PAGE_SIZE = 500
+# Pauses between tries of a read: together long enough for an API server to restart.
+_RETRY_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ApiError(LowtideError):
+    """`status` is the HTTP status, or 0 when no whole answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
+
+
+@dataclass(frozen=True)
+class Page:
+    items: list[Object]
+    resource_version: str
+
+
+class Kube:
+    """One cluster. Safe to share between threads."""
+
+    def __init__(self, configuration: Any, namespace: str) -> None:
+        configuration.connection_pool_maxsize = 64
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = rest.RESTClientObject(configuration).pool_manager
+        self._skew = 0.0
+        self._reached = False
+        self.host: str = configuration.host.rstrip("/")
+        self.namespace = namespace
+
+    @classmethod
+    def connect(cls, namespace: str | None = None, context: str | None = None, file: Path | None = None) -> "Kube":
+        """By `file` or KUBECONFIG, else as the Pod's service account, else by ~/.kube/config."""
+        configuration = Configuration()
+        path = str(file or os.environ.get("KUBECONFIG") or "")
+        try:
+            if not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
+                kubeconfig.load_incluster_config(configuration)
+                return cls(configuration, namespace or _POD_NAMESPACE.read_text().strip())
+            path = path or "~/.kube/config"
+            kubeconfig.load_kube_config(path, context, configuration, persist_config=False)
+            merged = kubeconfig.kube_config.KubeConfigMerger(path).config
+            chosen = merged["contexts"].get_with_name(context or merged["current-context"])
+            return cls(configuration, namespace or chosen["context"].safe_get("namespace") or "default")
+        except Exception as error:
+            # The library raises whatever a malformed file provokes, and YAML errors quote lines that hold tokens.
+            cause = str(error) if isinstance(error, kubeconfig.ConfigException | OSError) else "it is malformed"
+            raise ConfigError(
+                f"Cannot load Kubernetes credentials from {path or 'the service account'}: {cause.rstrip('.')}. "
+                "Check KUBECONFIG and --context."
+            ) from None
+
+    def now(self) -> float:
+        """The API server's time, so that Lease holders and readers with skewed clocks still agree."""
+        return time.time() + self._skew
+
+    def get(self, path: str, **query: Any) -> Object:
+        """Retries what may pass, but only once the server has answered: a wrong address should fail at once."""
+        for pause in _RETRY_PAUSES:
+            try:
+                return self.request("GET", path, **query)
+            except ApiError as error:
+                if not error.transient or not self._reached:
+                    raise
+            time.sleep(pause)
+        return self.request("GET", path, **query)
+
+    def find(self, path: str) -> Object | None:
+        try:
+            return self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def create(self, path: str, obj: Object, **query: Any) -> Object:
+        return self.request("POST", path, obj, **query)
+
+    def replace(self, path: str, obj: Object) -> Object:
+        return self.request("PUT", path, obj)
+
+    def patch(self, path: str, patch: Object | list[Object], *, strategic: bool = False) -> Object:
+        """A list is a JSON Patch, a dict a merge patch."""
+        kind = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
+        return self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
+
+    def delete(self, path: str, options: Object | None = None) -> bool:
+        """Whether it was there."""
+        try:
+            self.request("DELETE", path, options)
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return True
+
+    def serves(self, resource: Resource) -> bool:
+        """Whether the kind exists in this version."""
+        listing = self.find(resource.path().rpartition("/")[0]) or {"resources": []}
+        return any(entry["name"] == resource.plural for entry in listing["resources"])
+
+    def pages(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Page]:
+        """A consistent list, to the last page or an ApiError."""
+        token = None
+        while True:
+            body = self.get(resource.path(namespace), **{"limit": PAGE_SIZE, "continue": token, **query})
+            meta = body.get("metadata") or {}
+            if "items" not in body or not meta.get("resourceVersion"):
+                raise ApiError(0, f"The API server's answer for {resource} is not a list.")
+            yield Page(body["items"] or [], meta["resourceVersion"])
+            if not (token := meta.get("continue")):
+                return
+
+    def objects(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Object]:
+        for page in self.pages(resource, namespace, **query):
+            yield from page.items
+
+    def watch(
+        self, resource: Resource, version: str, namespace: str | None = None, seconds: int = 60, **query: Any
+    ) -> Iterator[tuple[str, Object]]:
+        """Events after `version`, bookmarks included, until the server ends the watch after `seconds`."""
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "timeoutSeconds": seconds}
+        for line in self.lines(resource.path(namespace), seconds + 10, **query):
+            event = self._parse(line)
+            if event["type"] == "ERROR":
+                raise ApiError(event["object"].get("code", 500), event["object"].get("message", "The watch failed."))
+            yield event["type"], event["object"]
+
+    def lines(self, path: str, timeout: float, **query: Any) -> Iterator[bytes]:
+        """A streamed answer. `timeout` bounds each silence."""
+        response = self._send("GET", path, None, "", timeout, query, stream=True)
+        try:
+            yield from response
+        except urllib3.exceptions.HTTPError as error:
+            raise self._unreachable(error) from None
+        finally:
+            response.close()
+            response.release_conn()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        content_type: str = "application/json",
+        timeout: float = REQUEST_SECONDS,
+        **query: Any,
+    ) -> Object:
+        """One try. Query values that are None are left out."""
+        return self._parse(self._send(method, path, body, content_type, timeout, query).data)
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        content_type: str,
+        timeout: float,
+        query: Object,
+        stream: bool = False,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"Accept": "application/json, */*", "User-Agent": "lowtide"}
+        headers |= {
+            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]
+        }
+        if body is not None:
+            headers["Content-Type"] = content_type
+        parameters = urlencode({key: value for key, value in query.items() if value is not None})
+        try:
+            response = self._pool.request(
+                method,
+                self.host + path + (f"?{parameters}" if parameters else ""),
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(CONNECT_SECONDS, timeout), read=timeout),
+                retries=False,
+                preload_content=not stream,
+            )
+            self._reached = True
+            if response.status >= 300:
+                raise _refusal(method, path, response)
+        except urllib3.exceptions.HTTPError as error:
+            raise self._unreachable(error) from None
+        if date := response.headers.get("Date"):
+            # The header is cut to whole seconds, so a clock that roughly agrees with it is the better one.
+            skew = parsedate_to_datetime(date).timestamp() + 0.5 - time.time()
+            if stream or len(response.data) < 65536:
+                self._skew = skew if abs(skew) > 2 else 0.0
+        return response
+
+    def _parse(self, data: bytes) -> Object:
+        try:
+            parsed = json.loads(data)
+        except ValueError:
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise ApiError(0, f"The Kubernetes API at {self.host} sent an answer that is cut short or is not JSON.")
+        return parsed
+
+    def _unreachable(self, error: Exception) -> ApiError:
+        cause = error.__cause__ or error
+        return ApiError(
+            0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. Check KUBECONFIG and the network."
+        )
+
+
+def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        detail = json.loads(response.data)["message"]
+    except (ValueError, KeyError, TypeError):
+        detail = response.reason
+    fix = {401: " Renew the credentials.", 403: " Grant this right, as the shipped RBAC does."}.get(response.status, "")
+    return ApiError(response.status, f"{method} {path} answered {response.status}: {str(detail).rstrip('.')}.{fix}")

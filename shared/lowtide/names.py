@@ -1,0 +1,14 @@
+"""The names that users see in the cluster."""
+
+GROUP = "lowtide.dev"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+LEASE = "lowtide-maintenance"
+PHASE_ANNOTATION = f"{GROUP}/phase"
+ENDS_BY_ANNOTATION = f"{GROUP}/ends-by"
+WAITING_ANNOTATION = f"{GROUP}/waiting-for"
+
+POSTPONED_ANNOTATION = f"{GROUP}/postponed"
+POSTPONED_REASON = "ProvisioningPostponed"
+WRITER_LABEL = f"{GROUP}/writer"
+GATE = f"{GROUP}/maintenance"

@@ -1,0 +1,128 @@
+"""Profiles: what Lowtide knows of a platform that keeps images in the registry."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from lowtide import documents, names
+from lowtide.documents import Model
+from lowtide.errors import ConfigError
+from lowtide.expressions import Expression
+from lowtide.resources import Object, Resource
+
+_BUILTIN = Path(__file__).with_name("builtin_profiles")
+
+
+class KindName(Model):
+    api_version: str = Field(pattern=r"^([a-z0-9.-]+/)?v[a-z0-9]+$")
+    kind: str = Field(pattern="^[A-Za-z0-9]+$")
+    plural: str = Field(pattern="^[a-z0-9-]+$")
+
+    @cached_property
+    def resource(self) -> Resource:
+        return Resource(self.api_version, self.kind, self.plural)
+
+
+class Ownership(Model):
+    """The images that an object keeps without spelling them."""
+
+    # Such as `vd/{namespace}/{name}`. It also names the owner of a repository whose object is gone.
+    repository: str = Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\})+$")
+    keeps_repository: Expression[bool]
+    # A tag that stays in whichever repository has it, or "" for none.
+    keeps_tag: Expression[str] | None = None
+
+    def repository_of(self, obj: Object) -> str:
+        return self.repository.format(name=obj["metadata"]["name"], namespace=obj["metadata"].get("namespace", ""))
+
+    def owner_of(self, repository: str) -> tuple[str, str] | None:
+        """The namespace and name that a repository's name implies."""
+        match = self._pattern.fullmatch(repository)
+        if not match:
+            return None
+        parts = dict(zip(re.findall(r"\{(\w+)\}", self.repository), match.groups(), strict=True))
+        return parts.get("namespace", ""), parts.get("name", "")
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("([^/]+)".join(map(re.escape, re.split(r"\{\w+\}", self.repository))))
+
+
+class Postponing(Model):
+    # Whether provisioning this object writes to the registry.
+    when: Expression[bool]
+    # Whether it is ready or has failed for good, so that its status must be left alone.
+    settled: Expression[bool]
+    # Status fields that go with the condition.
+    status: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Kind(KindName):
+    """Every kind's objects are searched for references. The rest is optional."""
+
+    owns: Ownership | None = None
+    postpone: Postponing | None = None
+    # Whether the object is writing to the registry, so that a run waits for it.
+    provisioning: Expression[bool] | None = None
+
+
+class WriterPods(Model):
+    labels: dict[str, str] = Field(min_length=1)
+    hold: Literal["Gate", "Refuse"] = "Gate"
+
+    @property
+    def selector(self) -> str:
+        return ",".join(f"{key}={value}" for key, value in self.labels.items())
+
+    def matches(self, pod: Object) -> bool:
+        return self.labels.items() <= (pod["metadata"].get("labels") or {}).items()
+
+
+class OtherCollector(KindName):
+    """An object that exists while the platform's own collector is at work."""
+
+    namespace: str | None = None
+    name: str
+
+
+class Profile(Model):
+    name: str
+    repositories: tuple[str, ...] = ()
+    kinds: tuple[Kind, ...] = ()
+    writer_pods: tuple[WriterPods, ...] = ()
+    other_collectors: tuple[OtherCollector, ...] = ()
+
+
+def writer_pods(profiles: Iterable[Profile]) -> list[WriterPods]:
+    """The profiles' writer Pods, then those that users label themselves. The first match holds a Pod."""
+    return [
+        *(pods for profile in profiles for pods in profile.writer_pods),
+        WriterPods(labels={names.WRITER_LABEL: "true"}),
+    ]
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _BUILTIN.glob("*.yaml"))
+
+
+def load_profiles(entries: Iterable[str]) -> list[Profile]:
+    """Each entry is the name of a built-in profile or the path of a YAML file."""
+    return [documents.load(Profile, _path(entry)) for entry in dict.fromkeys(entries)]
+
+
+def _path(entry: str) -> Path:
+    if entry.endswith((".yaml", ".yml")):
+        return Path(entry)
+    known = builtin_names()
+    if entry not in known:
+        nearest = difflib.get_close_matches(entry, known, n=1, cutoff=0)[0]
+        raise ConfigError(
+            f"Unknown profile {entry!r}; the nearest right one is {nearest!r}. "
+            f"Name a built-in profile ({', '.join(known)}) or a .yaml file."
+        )
+    return _BUILTIN / f"{entry}.yaml"

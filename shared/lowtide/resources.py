@@ -1,0 +1,65 @@
+"""Kinds of Kubernetes objects, and their paths in the API."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from lowtide import names
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+        parts = ["namespaces", namespace] if namespace else []
+        parts += [part for part in (self.plural, name, subresource) if part]
+        prefix = "apis" if self.group else "api"
+        return f"/{prefix}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+
+    def path_of(self, obj: Object, subresource: str | None = None) -> str:
+        return self.path(obj["metadata"].get("namespace"), obj["metadata"]["name"], subresource)
+
+    def describe(self, obj: Object) -> str:
+        """Such as `VirtualDisk team-a/root`."""
+        meta = obj["metadata"]
+        return f"{self.kind} " + "/".join(part for part in (meta.get("namespace"), meta.get("name")) if part)
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+PODS = Resource("v1", "Pod", "pods")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+SECRETS = Resource("v1", "Secret", "secrets")
+EVENTS = Resource("v1", "Event", "events")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+JOBS = Resource("batch/v1", "Job", "jobs")
+CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+CLEANUP_RUNS = Resource(names.API_VERSION, "CleanupRun", "cleanupruns")
+
+CORE_WORKLOADS = (
+    PODS,
+    DEPLOYMENTS,
+    Resource("apps/v1", "ReplicaSet", "replicasets"),
+    Resource("apps/v1", "StatefulSet", "statefulsets"),
+    Resource("apps/v1", "DaemonSet", "daemonsets"),
+    Resource("apps/v1", "ControllerRevision", "controllerrevisions"),
+    JOBS,
+    CRON_JOBS,
+    Resource("v1", "ReplicationController", "replicationcontrollers"),
+    Resource("v1", "PodTemplate", "podtemplates"),
+)

@@ -1,0 +1,77 @@
+"""Following one kind of object in the background."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from lowtide.kube import ApiError, Kube
+from lowtide.resources import Object, Resource
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    """Lists, then watches, and lists again after a gap.
+
+    `on_change` gets every listed, added or modified object and `on_delete` every deleted one. `on_listed` gets the
+    UIDs of each complete list, so that a cache can drop what was deleted in a gap.
+    """
+
+    def __init__(
+        self,
+        kube: Kube,
+        resource: Resource,
+        on_change: Callable[[Object], None],
+        on_delete: Callable[[Object], None] = lambda obj: None,
+        on_listed: Callable[[set[str]], None] = lambda uids: None,
+        namespace: str | None = None,
+        **query: Any,
+    ) -> None:
+        self.resource = resource
+        self._kube, self._namespace, self._query = kube, namespace, query
+        self._on_change, self._on_delete, self._on_listed = on_change, on_delete, on_listed
+        self._stopped = threading.Event()
+        # Set while events flow from a complete list.
+        self.current = threading.Event()
+
+    def start(self, version: str | None = None) -> "Watch":
+        """With the `version` of a list that the caller has read, the first list is spared."""
+        if version:
+            self.current.set()
+        threading.Thread(target=self._run, args=(version,), name=f"watch {self.resource}", daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self, version: str | None) -> None:
+        pause = 0.0
+        while not self._stopped.wait(pause):
+            try:
+                version = version or self._list()
+                self.current.set()
+                for kind, obj in self._kube.watch(self.resource, version, self._namespace, **self._query):
+                    if self._stopped.is_set():
+                        return
+                    version = obj["metadata"]["resourceVersion"]
+                    if kind != "BOOKMARK":
+                        (self._on_delete if kind == "DELETED" else self._on_change)(obj)
+                pause = 0.2
+            except Exception as error:
+                self.current.clear()
+                # A missing CRD is an ordinary state, and 410 only says that the version is too old.
+                ordinary = isinstance(error, ApiError) and error.status in (404, 410)
+                level = logging.DEBUG if ordinary or self._stopped.is_set() else logging.WARNING
+                log.log(level, "The watch on %s broke off: %s", self.resource, error)
+                version, pause = None, min(max(pause * 2, 0.2), 5.0)
+
+    def _list(self) -> str:
+        uids, version = set(), ""
+        for page in self._kube.pages(self.resource, self._namespace, **self._query):
+            version = page.resource_version
+            for obj in page.items:
+                uids.add(obj["metadata"]["uid"])
+                self._on_change(obj)
+        self._on_listed(uids)
+        return version
