@@ -110,10 +110,10 @@ class Kube:
     def replace(self, path: str, obj: Object) -> Object:
         return self.request("PUT", path, obj)
 
-    def patch(self, path: str, patch: Object | list[Object], *, strategic: bool = False) -> Object:
+    def patch(self, path: str, patch: Object | list[Object], *, strategic: bool = False, **query: Any) -> Object:
         """A list is a JSON Patch, a dict a merge patch."""
         kind = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
-        return self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json")
+        return self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json", **query)
 
     def delete(self, path: str, options: Object | None = None) -> bool:
         """Whether it was there."""

@@ -12,3 +12,8 @@ POSTPONED_ANNOTATION = f"{GROUP}/postponed"
 POSTPONED_REASON = "ProvisioningPostponed"
 WRITER_LABEL = f"{GROUP}/writer"
 GATE = f"{GROUP}/maintenance"
+FIELD_MANAGER = "lowtide"
+
+WEBHOOK_SERVICE = "lowtide-webhook"
+WEBHOOK_SECRET = "lowtide-webhook-tls"
+WEBHOOK_CONFIGURATION = "lowtide"

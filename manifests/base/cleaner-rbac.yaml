@@ -1,0 +1,80 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: lowtide-cleaner
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: lowtide-cleaner
+rules:
+  # Finding references.
+  - apiGroups: [""]
+    resources: [pods, podtemplates, replicationcontrollers]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [controllerrevisions, daemonsets, deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [list, watch]
+  # The cluster's identity.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  # Resuming postponed work.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The deckhouse profile.
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages, virtualdisks, virtualimages]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages/status, virtualdisks/status, virtualimages/status]
+    verbs: [patch]
+  # This Secret exists while Deckhouse's own collector works. A Role would need d8-virtualization to exist.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [dvcr-garbage-collection]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: lowtide-cleaner
+rules:
+  # RBAC cannot limit `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [lowtide-maintenance]
+    verbs: [get, update]
+  - apiGroups: [lowtide.dev]
+    resources: [cleanupruns]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [lowtide.dev]
+    resources: [cleanupruns/status]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: lowtide-cleaner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lowtide-cleaner}
+subjects:
+  - {kind: ServiceAccount, name: lowtide-cleaner}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: lowtide-cleaner
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: lowtide-cleaner}
+subjects:
+  - {kind: ServiceAccount, name: lowtide-cleaner}

@@ -1,0 +1,106 @@
+"""Taking Lowtide's marks off objects and Pods once a window has closed. Safe in several processes at once."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from lowtide import names, postponement
+from lowtide.events import record_event
+from lowtide.kube import ApiError, Kube
+from lowtide.postponement import Patch
+from lowtide.profiles import Profile
+from lowtide.resources import PODS, Object, Resource
+
+CONCURRENT_PATCHES = 16
+# A gated Pod has no node. Unlike its labels, which users can remove, this always finds it.
+UNSCHEDULED = "spec.nodeName="
+RESUMED_REASON = "ProvisioningResumed"
+_RETRY_PAUSES = (0.0, 0.05, 0.2, 1.0)
+
+Marked = tuple[Resource, Object]
+
+
+@dataclass
+class Resumed:
+    """`count` leaves out what another process resumed first."""
+
+    count: int = 0
+    failures: list[str] = field(default_factory=list)
+
+
+def is_marked(resource: Resource, obj: Object) -> bool:
+    return postponement.is_gated(obj) if resource == PODS else postponement.is_postponed(obj)
+
+
+def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, dict[str, str]]:
+    """The kinds that can carry a mark, each with the query that lists its candidates."""
+    kinds = [kind.resource for profile in profiles for kind in profile.kinds if kind.postpone]
+    return {**{resource: {} for resource in kinds}, PODS: {"fieldSelector": UNSCHEDULED}}
+
+
+def resume_all(kube: Kube, profiles: Iterable[Profile]) -> Resumed:
+    """Call it only while no window is open."""
+    marked: list[Marked] = []
+    unlisted = []
+    for resource, query in marked_resources(profiles).items():
+        try:
+            for obj in kube.objects(resource, **query):
+                if is_marked(resource, obj):
+                    marked.append((resource, obj))
+        except ApiError as error:
+            if error.status != 404:
+                unlisted.append(f"{resource}: {error}")
+    resumed = resume(kube, marked)
+    return Resumed(resumed.count, unlisted + resumed.failures)
+
+
+def resume(kube: Kube, marked: Iterable[Marked], reopened: Callable[[], bool] = lambda: False) -> Resumed:
+    """Once `reopened` says that the next window has begun, the rest stay postponed."""
+    lifted: list[Marked] = []
+    failures: list[str] = []
+
+    def resume_one(entry: Marked) -> None:
+        resource, obj = entry
+        if reopened():
+            return
+        try:
+            # The annotation goes first: without it, a replica that hasn't seen the window close stops restoring
+            # the condition.
+            first = postponement.remove_gate if resource == PODS else postponement.remove_annotation
+            changed, rest = _remove(kube, resource, obj, first)
+            if changed:
+                lifted.append(entry)
+            if rest and resource != PODS:
+                _remove(kube, resource, rest, postponement.remove_condition, "status")
+        except ApiError as error:
+            failures.append(f"{resource.describe(obj)}: {error}")
+
+    def announce(entry: Marked) -> None:
+        text = "The image registry takes new work again."
+        record_event(kube, *entry, RESUMED_REASON, text, occasion=entry[1]["metadata"]["resourceVersion"])
+
+    with ThreadPoolExecutor(CONCURRENT_PATCHES) as pool:
+        list(pool.map(resume_one, marked))
+        # Nobody's work waits behind an Event.
+        list(pool.map(announce, lifted))
+    return Resumed(len(lifted), sorted(failures))
+
+
+def _remove(
+    kube: Kube, resource: Resource, obj: Object, removal: Callable[[Object], Patch], subresource: str | None = None
+) -> tuple[bool, Object | None]:
+    """Whether this call took the mark off, and the object as it is now, if it still exists."""
+    pauses = iter(_RETRY_PAUSES)
+    current: Object | None = obj
+    while current and (patch := removal(current)):
+        try:
+            return True, kube.patch(resource.path_of(obj, subresource), patch, fieldManager=names.FIELD_MANAGER)
+        except ApiError as error:
+            pause = next(pauses, None)
+            # 422 is a failed `test`: the object has changed since it was read.
+            if pause is None or not (error.transient or error.status in (404, 409, 422)):
+                raise
+            time.sleep(pause)
+        current = kube.find(resource.path_of(obj))
+    return False, current
