@@ -17,8 +17,9 @@ kinds:
         !object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$')
     postpone: &always
       when: true
+      # The controller also shows Failed when its Pod is refused. That message quotes Lowtide's, and never counts.
       settled: &settled >-
-        object.?status.?phase.orValue('') in ['Ready', 'Terminating', 'ImageLost', 'PVCLost', 'Lost'] ||
+        object.?status.?phase.orValue('') in ['Ready', 'Failed', 'Terminating', 'ImageLost', 'PVCLost', 'Lost'] ||
         object.?status.?conditions.orValue([]).exists(c, c.?type.orValue('') == 'Ready' &&
           (c.?status.orValue('') == 'True' || c.?reason.orValue('') in ['Ready', 'ProvisioningFailed']))
       status: {phase: Pending}

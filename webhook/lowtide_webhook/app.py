@@ -1,0 +1,110 @@
+"""The HTTP endpoints. Nothing here calls the API server."""
+
+import base64
+import json
+import logging
+from collections.abc import Callable
+from typing import Protocol
+
+import flask
+import jsonpatch
+from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
+
+from lowtide.expressions import ExpressionError
+from lowtide.resources import Object
+from lowtide.window import Window
+from lowtide_webhook import decisions
+from lowtide_webhook.decisions import Decision, Owner, Scope
+
+log = logging.getLogger(__name__)
+
+# The API server takes bodies of up to 3 MiB, and a review holds the old object as well as the new one.
+MAX_REVIEW_BYTES = 7 << 20
+REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+_STATUS_REASONS = {decisions.RETRY_LATER: "TooManyRequests", decisions.FORBIDDEN: "Forbidden"}
+
+Decide = Callable[[Scope, Object, Window, float], Decision]
+
+
+class WindowSource(Protocol):
+    @property
+    def window(self) -> Window: ...
+
+    def now(self) -> float: ...
+
+    def is_current(self) -> bool: ...
+
+
+def create_app(scope: Scope, lease: WindowSource, on_refused: Callable[[Owner], None]) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+    # One byte more, as a body without a stated length is cut off at this size, not refused.
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REVIEW_BYTES + 1
+
+    def review(decide: Decide) -> Object:
+        """Whatever goes wrong in deciding, the request is admitted as it is."""
+        request = _read_request()
+        response: Object = {"allowed": True}
+        try:
+            decision = decide(scope, request, lease.window, lease.now())
+            if decision.owner and not request.get("dryRun"):
+                on_refused(decision.owner)
+            response = _response(decision, request)
+        except ExpressionError as error:
+            log.warning("Admitted a request unchanged. %s Correct the profile.", error)
+        except Exception as error:
+            log.error("Admitted request %.64s unchanged, as deciding on it failed: %r", request["uid"], error)
+        return {**REVIEW, "response": {"uid": request["uid"], **response}}
+
+    @app.post("/mutate")
+    def mutate() -> Object:
+        return review(decisions.mutate)
+
+    @app.post("/validate")
+    def validate() -> Object:
+        return review(decisions.validate)
+
+    @app.get("/healthz")
+    def healthz() -> str:
+        return "ok\n"
+
+    @app.get("/readyz")
+    def readyz() -> tuple[str, int]:
+        return ("ok\n", 200) if lease.is_current() else ("The watch on the Lease is down.\n", 503)
+
+    @app.errorhandler(HTTPException)
+    def explain(error: HTTPException) -> tuple[Object, int]:
+        oversized = isinstance(error, RequestEntityTooLarge)
+        message = f"The review is larger than the limit of {MAX_REVIEW_BYTES >> 20} MiB."
+        return {"message": message if oversized else error.description}, error.code or 500
+
+    return app
+
+
+def _read_request() -> Object:
+    body = flask.request.get_data(cache=False)
+    if len(body) > MAX_REVIEW_BYTES:
+        raise RequestEntityTooLarge
+    try:
+        review = json.loads(body)
+    except (ValueError, RecursionError):
+        raise BadRequest("The body is not valid JSON. Send an AdmissionReview.") from None
+    match review:
+        case {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": str()} as request}:
+            return dict(request)
+    raise BadRequest("The body is not an AdmissionReview of admission.k8s.io/v1 with a request.uid.")
+
+
+def _response(decision: Decision, request: Object) -> Object:
+    if decision.code:
+        refusal = {"code": decision.code, "reason": _STATUS_REASONS[decision.code], "message": decision.message}
+        return {"allowed": False, "status": refusal}
+    response: Object = {"allowed": True}
+    if decision.message:
+        response["warnings"] = [decision.message]
+    if decision.patch:
+        patch = jsonpatch.JsonPatch(decision.patch)
+        encoded = base64.b64encode(patch.to_string().encode()).decode()
+        # Tried here first: the API server fails a request whose patch doesn't apply, whatever the failurePolicy.
+        patch.apply(request["object"], in_place=True)
+        response |= {"patchType": "JSONPatch", "patch": encoded}
+    return response

@@ -1,0 +1,140 @@
+"""What to answer to an admission request: pure functions of the request, the window and the time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lowtide import names, postponement
+from lowtide.postponement import Patch
+from lowtide.profiles import Kind, Postponing, Profile, WriterPods, writer_pods
+from lowtide.resources import PODS, Object, Resource
+from lowtide.window import Window
+from lowtide_webhook import status
+
+# Controllers retry this with back-off. They would retry a 409 at once.
+RETRY_LATER = 429
+FORBIDDEN = 403
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The object whose controller made a writer Pod. The namespace is the Pod's: a cluster-scoped owner has none."""
+
+    resource: Resource
+    namespace: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The default admits the request as it is. With a `code` it is refused, and else `message` is a warning."""
+
+    patch: Patch = field(default_factory=list)
+    message: str = ""
+    code: int | None = None
+    # Waits for a Pod that was refused, and should say so.
+    owner: Owner | None = None
+
+
+ADMIT = Decision()
+
+
+class Scope:
+    """What the profiles have Lowtide postpone."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        kinds: list[Kind] = [kind for profile in profiles for kind in profile.kinds]
+        self.kinds = {kind.resource: kind.postpone for kind in kinds if kind.postpone}
+        self.writers = writer_pods(profiles)
+        self._by_name = {(resource.group, resource.plural): rules for resource, rules in self.kinds.items()}
+
+    def rules_for(self, request: Object) -> Postponing | None:
+        return self._by_name.get(_resource_name(request))
+
+    def writer_of(self, pod: Object) -> WriterPods | None:
+        return next((writer for writer in self.writers if writer.matches(pod)), None)
+
+    def owner_of(self, pod: Object, namespace: str) -> Owner | None:
+        for reference in pod["metadata"].get("ownerReferences") or []:
+            group = reference["apiVersion"].rpartition("/")[0]
+            for resource in self.kinds:
+                if reference.get("controller") and (group, reference["kind"]) == (resource.group, resource.kind):
+                    return Owner(resource, namespace, reference["name"], reference["uid"])
+        return None
+
+
+def mutate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
+    obj, action = request.get("object") or {}, _action(request)
+    if rules := scope.rules_for(request):
+        if action == "CREATE":
+            return _annotate(rules, obj, window, now)
+        if action == "UPDATE status" and window.is_open(now):
+            return _keep_condition(rules, obj, request["oldObject"], window, now)
+    elif _is_pod(request) and action == "CREATE" and window.is_open(now):
+        writer = scope.writer_of(obj)
+        if writer and _can_gate(writer, obj):
+            return Decision(postponement.add_gate(obj), postponement.message(window))
+    return ADMIT
+
+
+def validate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
+    """Lowtide's own patches never come here: the webhook configuration exempts them."""
+    if not window.is_open(now):
+        return ADMIT
+    obj, old, action = request.get("object") or {}, request.get("oldObject") or {}, _action(request)
+    if _is_pod(request) and action == "CREATE":
+        writer = scope.writer_of(obj)
+        if writer and not _can_gate(writer, obj):
+            owner = scope.owner_of(obj, request["namespace"])
+            return Decision(message=postponement.message(window), code=RETRY_LATER, owner=owner)
+    elif action == "UPDATE" and (mark := _lifted_mark(scope, request, obj, old)):
+        return Decision(message=f"{postponement.message(window)} Leave {mark} in place until then.", code=FORBIDDEN)
+    return ADMIT
+
+
+def _annotate(rules: Postponing, obj: Object, window: Window, now: float) -> Decision:
+    if window.is_open(now) and rules.when(obj):
+        return Decision(postponement.add_annotation(obj, now), postponement.message(window))
+    # A backup or a copy may bring the annotation along.
+    return Decision(postponement.remove_annotation(obj))
+
+
+def _keep_condition(rules: Postponing, obj: Object, old: Object, window: Window, now: float) -> Decision:
+    # A controller may report our refusal of its Pod before the reconciler has annotated the object.
+    waits = postponement.annotation(old) is not None or status.reports_refusal(obj)
+    if not waits or status.is_left_alone(rules, obj):
+        return ADMIT
+    condition = status.stored_condition(old) or status.new_condition(obj, window, now)
+    wanted = status.postponed_status(rules, obj, condition, stored=old)
+    return ADMIT if wanted == obj.get("status") else Decision([{"op": "add", "path": "/status", "value": wanted}])
+
+
+def _lifted_mark(scope: Scope, request: Object, obj: Object, old: Object) -> str | None:
+    if obj["metadata"].get("deletionTimestamp"):
+        return None
+    if _is_pod(request) and postponement.is_gated(old):
+        if not postponement.is_gated(obj):
+            return f"the scheduling gate {names.GATE}"
+        # Without its labels the Pod would not come here again, and its gate could be lifted next.
+        if (writer := scope.writer_of(old)) and not scope.writer_of(obj):
+            return f"the label {writer.selector}"
+    elif scope.rules_for(request) and postponement.annotation(old) is not None and postponement.annotation(obj) is None:
+        return f"the annotation {names.POSTPONED_ANNOTATION}"
+    return None
+
+
+def _can_gate(writer: WriterPods, pod: Object) -> bool:
+    """A Pod with both a node and a gate is invalid."""
+    return writer.hold == "Gate" and not pod["spec"].get("nodeName")
+
+
+def _action(request: Object) -> str:
+    return f"{request['operation']} {request.get('subResource') or ''}".strip()
+
+
+def _resource_name(request: Object) -> tuple[str, str]:
+    return request["resource"].get("group", ""), request["resource"]["resource"]
+
+
+def _is_pod(request: Object) -> bool:
+    return _resource_name(request) == (PODS.group, PODS.plural)

@@ -1,0 +1,178 @@
+"""Shows postponement on objects during a window, and takes every mark back after it.
+
+Level-triggered, and safe on all replicas at once: each patch states what it expects to find.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from lowtide import names, postponement
+from lowtide.errors import LowtideError
+from lowtide.events import record_event
+from lowtide.kube import ApiError, Kube
+from lowtide.postponement import Patch
+from lowtide.profiles import Profile
+from lowtide.resources import PODS, Object, Resource
+from lowtide.resume import CONCURRENT_PATCHES, Marked, is_marked, marked_resources, resume
+from lowtide.units import format_count
+from lowtide.watch import Watch
+from lowtide.window import Window
+from lowtide_webhook import status
+from lowtide_webhook.decisions import Owner, Scope
+from lowtide_webhook.lease_view import LeaseView, read_window
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2.0
+# Lets a burst of events become one pass.
+_PAUSE_SECONDS = 0.05
+# Anyone who reaches the port can send refusable reviews. An owner dropped past this comes again with its next Pod.
+_MAX_WAITING_OWNERS = 10_000
+
+
+class Reconciler:
+    def __init__(self, kube: Kube, profiles: Sequence[Profile], scope: Scope, lease: LeaseView) -> None:
+        self._kube, self._scope, self._lease = kube, scope, lease
+        self._queries = marked_resources(profiles)
+        # By UID. Only marked objects are kept, so outside a window these are empty.
+        self._marked: dict[Resource, dict[str, Object]] = {resource: {} for resource in self._queries}
+        self._owners: set[Owner] = set()
+        self._announced: set[tuple[str, str]] = set()
+        self._problems: set[str] = set()
+        self._woken = threading.Event()
+
+    def start(self) -> None:
+        for resource in self._queries:
+            self._follow(resource)
+        threading.Thread(target=self._run, name="reconciler", daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def postpone_owner(self, owner: Owner) -> None:
+        """Returns at once: it is called while a request waits."""
+        if len(self._owners) < _MAX_WAITING_OWNERS:
+            self._owners.add(owner)
+        self.wake()
+
+    def _follow(self, resource: Resource) -> None:
+        marked = self._marked[resource]
+
+        def forget(obj: Object) -> None:
+            marked.pop(obj["metadata"]["uid"], None)
+
+        def see(obj: Object) -> None:
+            if is_marked(resource, obj):
+                obj["metadata"].pop("managedFields", None)
+                marked[obj["metadata"]["uid"]] = obj
+                self.wake()
+            else:
+                forget(obj)
+
+        def keep_only(uids: set[str]) -> None:
+            for uid in marked.keys() - uids:
+                del marked[uid]
+
+        Watch(self._kube, resource, see, forget, keep_only, None, **self._queries[resource]).start()
+
+    def _run(self) -> None:
+        while True:
+            # A Lease expires without an event.
+            left = self._lease.window.expires - self._lease.now()
+            self._woken.wait(min(left, RETRY_SECONDS) if left > 0 else RETRY_SECONDS)
+            self._woken.clear()
+            try:
+                problems = set(self._reconcile())
+            except Exception as error:
+                problems = {str(error) if isinstance(error, LowtideError) else repr(error)}
+            for problem in sorted(problems - self._problems):
+                log.warning("%s Trying again.", problem)
+            self._problems = problems
+            time.sleep(_PAUSE_SECONDS)
+
+    def _reconcile(self) -> list[str]:
+        """One pass. Returns what went wrong."""
+        marked = [(resource, obj) for resource, objects in self._marked.items() for obj in list(objects.values())]
+        owners = list(self._owners)
+        if not marked and not owners:
+            self._announced.clear()
+            return []
+        # Read after the marks, and not from the view. A replica that has yet to see a window open would otherwise
+        # lift what another has just postponed, and one that has missed its end would keep work waiting.
+        view, window = self._lease.window, read_window(self._kube)
+        if window.is_open(self._lease.now()):
+            return self._postpone(marked, owners, window)
+        self._owners.difference_update(owners)
+        self._announced.clear()
+        resumed = resume(
+            self._kube, marked, lambda: self._lease.window != view and self._lease.window.is_open(self._lease.now())
+        )
+        if resumed.count:
+            log.info("Resumed %s.", format_count(resumed.count, "object"))
+        return [f"Cannot resume {failure}" for failure in resumed.failures]
+
+    def _postpone(self, marked: list[Marked], owners: list[Owner], window: Window) -> list[str]:
+        problems = []
+
+        def attempt(work: Marked | Owner) -> None:
+            try:
+                if isinstance(work, Owner):
+                    self._annotate_owner(work)
+                    self._owners.discard(work)
+                elif work[0] == PODS:
+                    self._show_on_pod(work[1], window)
+                else:
+                    self._show_on_object(*work, window)
+            except LowtideError as error:
+                # An object that has changed or gone brings its own event.
+                if not (isinstance(error, ApiError) and error.status in (404, 409)):
+                    problems.append(f"Cannot mark an object as postponed: {error}")
+
+        with ThreadPoolExecutor(CONCURRENT_PATCHES) as pool:
+            list(pool.map(attempt, [*owners, *marked]))
+        return problems
+
+    def _annotate_owner(self, owner: Owner) -> None:
+        paths = (owner.resource.path(namespace, owner.name) for namespace in (owner.namespace, None))
+        obj = next(filter(None, map(self._kube.find, paths)), None)
+        if not obj or obj["metadata"]["uid"] != owner.uid or postponement.annotation(obj) is not None:
+            return
+        if not status.is_left_alone(self._scope.kinds[owner.resource], obj):
+            self._patch(owner.resource, obj, postponement.add_annotation(obj, self._lease.now()))
+
+    def _show_on_pod(self, pod: Object, window: Window) -> None:
+        if self._announce(PODS, pod, window) and (owner := self._scope.owner_of(pod, pod["metadata"]["namespace"])):
+            self.postpone_owner(owner)
+
+    def _show_on_object(self, resource: Resource, obj: Object, window: Window) -> None:
+        rules, now = self._scope.kinds[resource], self._lease.now()
+        if postponement.annotation(obj) is None:
+            # The condition came first, in place of a controller's report of our refusal.
+            if not status.is_left_alone(rules, obj):
+                self._patch(resource, obj, postponement.add_annotation(obj, now))
+            return
+        # The message changes when one window follows on another.
+        stored = status.stored_condition(obj) or status.new_condition(obj, window, now)
+        wanted = status.postponed_status(rules, obj, {**stored, "message": postponement.message(window)}, stored=obj)
+        if wanted != obj.get("status") and not status.is_left_alone(rules, obj):
+            self._patch(resource, obj, [{"op": "add", "path": "/status", "value": wanted}], "status")
+        self._announce(resource, obj, window)
+
+    def _announce(self, resource: Resource, obj: Object, window: Window) -> bool:
+        """Whether this is news to this replica."""
+        occasion = postponement.annotation(obj) or ""
+        key = (obj["metadata"]["uid"], occasion)
+        if key in self._announced:
+            return False
+        self._announced.add(key)
+        log.info("Postponed %s.", resource.describe(obj))
+        record_event(self._kube, resource, obj, names.POSTPONED_REASON, postponement.message(window), occasion)
+        return True
+
+    def _patch(self, resource: Resource, obj: Object, patch: Patch, subresource: str | None = None) -> None:
+        """Answers 409 if the object is no longer as it was read."""
+        unchanged = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj["metadata"]["resourceVersion"]}
+        self._kube.patch(resource.path_of(obj, subresource), [unchanged, *patch], fieldManager=names.FIELD_MANAGER)
