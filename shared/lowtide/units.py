@@ -25,7 +25,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, such as `1h30m`; tenths below ten seconds."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    rest, parts = round(seconds), []
+    rest = round(seconds)
+    parts: list[str] = []
     for unit in "dhms":
         count, rest = divmod(rest, int(_SECONDS[unit]))
         if count or parts:

@@ -1,0 +1,175 @@
+"""Holding the maintenance Lease. Every write is a compare-and-swap on its resourceVersion."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Mapping
+
+from lowtide import names
+from lowtide.errors import ConfigError, LowtideError, Refused
+from lowtide.kube import ApiError, Kube
+from lowtide.resources import LEASES, Object
+from lowtide.units import format_duration, format_micro_time, format_time
+from lowtide.window import Phase, Window
+
+log = logging.getLogger(__name__)
+
+# A holder gives up after this share of the duration without a renewal, well before others see the Lease expire.
+_TRUSTED_SHARE = 2 / 3
+_NOTES = (names.PHASE_ANNOTATION, names.ENDS_BY_ANNOTATION, names.WAITING_ANNOTATION)
+
+
+class LeaseLost(LowtideError):
+    pass
+
+
+def read_window(kube: Kube) -> Window:
+    return Window.of(kube.find(LEASES.path(kube.namespace, names.LEASE)))
+
+
+def held_by(window: Window) -> Refused:
+    return Refused(
+        "LeaseHeld",
+        f"The Lease {names.LEASE} is held by {window.holder} ({window.phase or 'no phase'}) since "
+        f"{format_time(window.since)}. Wait for it to end; unless renewed, it expires at {format_time(window.expires)}.",
+    )
+
+
+def _uptime() -> float:
+    """Unlike the monotonic clock, this one runs on while the machine is suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class Lease:
+    def __init__(self, kube: Kube, holder: str, duration: float) -> None:
+        self._kube, self._holder, self._duration = kube, holder, math.ceil(duration)
+        self._path = LEASES.path(kube.namespace, names.LEASE)
+        self._interval = min(self._duration / 6, 2.0)
+        self._writing = threading.RLock()
+        self._released = threading.Event()
+        self._stored: Object = {}
+        self._notes: dict[str, str] = {}
+        self._trusted_until = 0.0
+        self._problem = "this process did not get to run"
+
+    def acquire(self) -> None:
+        """Takes the Lease, waiting out a holder that has stopped renewing it. A live holder is a refusal."""
+        first: Window | None = None
+        while True:
+            stored = self._kube.find(self._path)
+            window, now = Window.of(stored), self._kube.now()
+            if not window.is_held(now) or window.holder == self._holder:
+                if self.take(stored, {names.PHASE_ANNOTATION: Phase.PLANNING}):
+                    break
+                continue
+            outlasts_a_run = window.expires - now > self._duration + 5
+            if outlasts_a_run or (first and (first.holder, first.expires) != (window.holder, window.expires)):
+                raise held_by(window)
+            if not first:
+                first = window
+                left = format_duration(window.expires - now)
+                log.info("%s holds the Lease. Waiting up to %s to see whether it is alive", window.holder, left)
+            time.sleep(min(self._interval, 0.5))
+        threading.Thread(target=self._renew, name="lease", daemon=True).start()
+
+    def take(self, stored: Object | None, notes: Mapping[str, str]) -> bool:
+        """One try at replacing `stored`, the Lease as last read. Nothing renews it afterwards."""
+        stored = stored or {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": names.LEASE}}
+        spec = {
+            "holderIdentity": self._holder,
+            "acquireTime": format_micro_time(self._kube.now()),
+            "leaseDurationSeconds": self._duration,
+            "leaseTransitions": (stored.get("spec") or {}).get("leaseTransitions", -1) + 1,
+        }
+        self._notes = dict(notes)
+        try:
+            self._swap(stored, spec)
+        except ApiError as error:
+            if error.status == 404:
+                raise ConfigError(
+                    f"The namespace {self._kube.namespace!r} does not exist. Install Lowtide there, "
+                    "or set `namespace` in the config file."
+                ) from None
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    def check(self) -> None:
+        if _uptime() >= self._trusted_until:
+            raise LeaseLost(f"Lost the Lease {names.LEASE}: {self._problem.rstrip('.')}. Run again.")
+
+    def annotate(self, notes: Mapping[str, str]) -> None:
+        """Replaces the phase and what goes with it, and returns once that is stored."""
+        with self._writing:
+            self._notes = dict(notes)
+            while not self._try_renewal():
+                time.sleep(self._interval / 4)
+
+    def release(self) -> None:
+        """If this fails, the Lease expires by itself."""
+        self._released.set()
+        with self._writing:
+            self._trusted_until = 0.0
+            try:
+                if self._stored:
+                    release(self._kube, self._holder)
+            except ApiError as error:
+                log.warning("Could not release the Lease, which expires within %ss. %s", self._duration, error)
+
+    def _renew(self) -> None:
+        while not self._released.wait(self._interval):
+            with self._writing:
+                try:
+                    self._try_renewal()
+                except LeaseLost:
+                    return
+
+    def _try_renewal(self) -> bool:
+        self.check()
+        try:
+            try:
+                self._swap(self._stored, self._stored["spec"])
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+                # Someone edited it, or the answer to our last write was lost.
+                stored = self._kube.request("GET", self._path, timeout=self._duration / 3)
+                holder = Window.of(stored).holder
+                if holder != self._holder:
+                    self._trusted_until, self._problem = 0.0, f"it is now held by {holder or 'nobody'}"
+                    return False
+                self._swap(stored, self._stored["spec"])
+        except ApiError as error:
+            self._problem = str(error)
+            if error.status == 404:
+                self._trusted_until, self._problem = 0.0, "it was deleted"
+            return False
+        return True
+
+    def _swap(self, stored: Object, spec: Object) -> None:
+        sent = _uptime()
+        lease = _with(stored, spec | {"renewTime": format_micro_time(self._kube.now())}, self._notes)
+        exists = "resourceVersion" in stored["metadata"]
+        method, path = ("PUT", self._path) if exists else ("POST", LEASES.path(self._kube.namespace))
+        self._stored = self._kube.request(method, path, lease, timeout=min(max(self._duration / 3, 1.0), 10.0))
+        self._trusted_until = sent + self._duration * _TRUSTED_SHARE
+
+
+def release(kube: Kube, holder: str) -> bool:
+    """Frees the Lease if `holder` has it, and says whether it did."""
+    path = LEASES.path(kube.namespace, names.LEASE)
+    while (stored := kube.find(path)) and Window.of(stored).holder == holder:
+        try:
+            kube.replace(path, _with(stored, {"leaseTransitions": stored["spec"].get("leaseTransitions", 0)}, {}))
+            return True
+        except ApiError as error:
+            if error.status != 409:
+                raise
+    return False
+
+
+def _with(stored: Object, spec: Object, notes: Mapping[str, str]) -> Object:
+    others = {key: value for key, value in (stored["metadata"].get("annotations") or {}).items() if key not in _NOTES}
+    return stored | {"metadata": stored["metadata"] | {"annotations": others | dict(notes)}, "spec": spec}
