@@ -1,0 +1,50 @@
+"""Fixtures that start real servers. Each worker has one cluster; all else is new for each test."""
+
+import pytest
+
+from testbed.cluster import Cluster
+from testbed.product import Lowtide, Webhook
+from testbed.proxy import Proxy
+from testbed.registry import Registry
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.install()
+        yield cluster
+
+
+@pytest.fixture
+def cluster(control_plane):
+    """The shipped manifests and the Deckhouse CRDs, and nothing that an earlier test made."""
+    yield control_plane
+    control_plane.reset()
+
+
+@pytest.fixture
+def registry(request, tmp_path):
+    """For other settings: `@pytest.mark.parametrize("registry", [{"cache": True}], indirect=True)`."""
+    with Registry(tmp_path / "store", **getattr(request, "param", {})) as registry:
+        yield registry
+
+
+@pytest.fixture
+def lowtide(request, tmp_path):
+    """The CLI. It is given the registry and the cluster if the test uses them, directly or by another fixture."""
+    servers = {name: request.getfixturevalue(name) for name in ("registry", "cluster") if name in request.fixturenames}
+    with Lowtide(tmp_path / "lowtide", **servers) as lowtide:
+        yield lowtide
+
+
+@pytest.fixture
+def webhook(cluster, tmp_path):
+    with Webhook(cluster, tmp_path / "webhook") as webhook:
+        yield webhook
+    print(webhook.output)
+
+
+@pytest.fixture
+def proxy(cluster, tmp_path):
+    with Proxy(cluster, tmp_path / "proxy") as proxy:
+        yield proxy

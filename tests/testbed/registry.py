@@ -1,0 +1,122 @@
+"""A real distribution registry on loopback, with filesystem storage."""
+
+import base64
+import json
+import os
+from pathlib import Path
+
+import urllib3
+
+from testbed.certificates import self_signed
+from testbed.processes import Process, free_port, run
+from testbed.tools import tool
+
+# The registry takes only bcrypt hashes, which the standard library can't make, so there is one password.
+PASSWORD = "low-water-mark"
+_PASSWORD_HASH = "$2b$04$LowtideTestbedSaltSale/CfTG/xJ8iPWGyQMerW/xVaPt4A87di"
+
+
+class Registry:
+    """`with Registry(root) as registry`. `auth=True` or a user's name asks for Basic auth with `PASSWORD`.
+
+    Several registries on one root are replicas. Their own files go beside the root, never in it.
+    """
+
+    def __init__(self, root, cache=False, readonly=False, tls=False, auth=None, delete=True):
+        self.root = Path(root)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.cache, self.readonly, self.delete = cache, readonly, delete
+        port = free_port()
+        self.host = f"127.0.0.1:{port}"
+        self.url = f"{'https' if tls else 'http'}://{self.host}"
+        self.folder = self.root.with_name(f"{self.root.name}-server-{port}")
+        self.folder.mkdir(exist_ok=True)
+        self.config_file = self.folder / "registry.yaml"
+        self.ca_file, self._key_file = self_signed(self.folder) if tls else (None, None)
+        self.username = "tester" if auth is True else auth
+        self.password_file = self.folder / "password" if auth else None
+        self._headers = {}
+        logins = {}
+        if auth:
+            self.password_file.write_text(PASSWORD)
+            (self.folder / "htpasswd").write_text(f"{self.username}:{_PASSWORD_HASH}\n")
+            login = base64.b64encode(f"{self.username}:{PASSWORD}".encode()).decode()
+            self._headers["Authorization"] = f"Basic {login}"
+            logins[self.host] = {"auth": login}
+        (self.folder / "config.json").write_text(json.dumps({"auths": logins}))
+        self._http = urllib3.PoolManager(ca_certs=self.ca_file, maxsize=16, timeout=30, retries=False)
+        self.process = None
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self.config_file.write_text(json.dumps(self._config(), indent=2))
+        self.process = Process([tool("docker-registry"), "serve", self.config_file], self.folder / "registry.log")
+        self.process.wait_until(self._ready, "the registry is ready")
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+        self._http.clear()
+
+    def restart(self, **settings):
+        """At the same address, and with any of `cache`, `readonly` and `delete` changed."""
+        self.stop()
+        vars(self).update(settings)
+        return self.start()
+
+    def _config(self):
+        storage = {
+            "filesystem": {"rootdirectory": str(self.root)},
+            "delete": {"enabled": self.delete},
+            "maintenance": {"uploadpurging": {"enabled": False}, "readonly": {"enabled": self.readonly}},
+        }
+        config = {
+            "version": "0.1",
+            "log": {"level": "error"},
+            "storage": storage,
+            "http": {"addr": self.host, "secret": "testbed"},
+            "compatibility": {"schema1": {"enabled": True}},
+            "validation": {"disabled": True},
+        }
+        if self.cache:
+            storage["cache"] = {"blobdescriptor": "inmemory"}
+        if self.ca_file:
+            config["http"]["tls"] = {"certificate": str(self.ca_file), "key": str(self._key_file)}
+        if self.username:
+            config["auth"] = {"htpasswd": {"realm": "testbed", "path": str(self.folder / "htpasswd")}}
+        return config
+
+    def _ready(self):
+        try:
+            return self.request("GET", "/v2/").status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    def request(self, method, path, body=None, headers=None):
+        """The raw response to a path, or to a URL that this registry gave."""
+        url = self.url + path.removeprefix(self.url)
+        return self._http.request(method, url, body=body, headers=self._headers | (headers or {}))
+
+    def catalog(self):
+        repositories, path = [], "/v2/_catalog?n=1000"
+        while path:
+            response = self.request("GET", path)
+            assert response.status == 200, response.data
+            repositories += response.json()["repositories"] or []
+            path = response.headers.get("Link", "").partition(">")[0].removeprefix("<")
+        return repositories
+
+    def tags(self, repository):
+        response = self.request("GET", f"/v2/{repository}/tags/list")
+        assert response.status in (200, 404), response.data
+        return sorted(response.json().get("tags") or [])
+
+    def crane(self, *args, check=True):
+        env = {"DOCKER_CONFIG": self.folder, "SSL_CERT_FILE": self.ca_file or os.devnull}
+        return run(tool("crane"), *args, env=env, check=check)
