@@ -1,0 +1,75 @@
+"""Other tests' verdicts rest on these properties of the testbed."""
+
+import pytest
+import urllib3
+
+from testbed import images, objects
+from testbed.api import Api, ApiError
+
+
+def samples():
+    subject = images.image("subject")
+    return {
+        "a/oci:1": subject,
+        "a/oci": images.referrer(subject),
+        "a/docker:1": images.image("docker", 2, docker=True),
+        "a/index:1": images.multi_arch("index"),
+        "a/list:1": images.multi_arch("list", docker=True),
+        "a/nested:1": images.index(images.multi_arch("nested")),
+        "a/old:1": images.schema1("old", "a/old", "1"),
+    }
+
+
+@pytest.mark.parametrize("registry", [{}, {"tls": True, "auth": True, "cache": True}], indirect=True)
+def test_writing_leaves_the_files_that_pushing_leaves(registry, tmp_path):
+    for reference, manifest in samples().items():
+        images.assert_pulls(registry, images.push(registry, reference, manifest))
+        images.write(tmp_path / "written", reference, manifest)
+    assert images.snapshot(tmp_path / "written") == images.snapshot(registry.root)
+
+
+@pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_bytes(b"other")])
+def test_a_harmed_layer_of_any_platform_fails_the_pull(registry, harm):
+    index = images.multi_arch("a")
+    images.push(registry, "a:1", index)
+    harm(images.blob_path(registry.root, index.children[-1].layers[0]))
+    with pytest.raises(AssertionError, match="not whole"):
+        images.assert_pulls(registry, "a:1")
+
+
+def test_a_blob_is_uploaded_once(registry):
+    blob = images.layer("a")
+    assert images.push_blob(registry, "a", blob) == "uploaded"
+    assert images.push_blob(registry, "a", blob) == "found"
+    assert images.push_blob(registry, "b", blob, mount_from="a") == "mounted"
+
+
+def test_reset_returns_to_the_installed_state(cluster):
+    api = cluster.api
+    made = [api.create(objects.workload(kind, "a", namespace="team")) for kind in objects.WORKLOAD_KINDS]
+    made.append(api.create(objects.virtual_disk("a").with_(metadata={"finalizers": ["a.test/b"]}).provisioning()))
+    role = api.get("ClusterRole", "lowtide-cleaner")
+    api.patch(role, {"rules": []})
+    api.delete("CustomResourceDefinition", "virtualimages.virtualization.deckhouse.io")
+    cluster.reset()
+    assert not any(api.find(obj) for obj in made)
+    assert api.get(role)["rules"] == role["rules"]
+    assert api.list("VirtualImage") == []
+
+
+def test_the_proxy_breaks_only_what_it_is_told_to(cluster, proxy, tmp_path):
+    api = Api(proxy.url, tmp_path / "proxy/tls.crt", cluster.token_for("lowtide-cleaner"))
+    cluster.api.create(objects.pod("a"))
+    proxy.fail("/pods$", 403, times=1)
+    proxy.truncate("/pods$", times=1)
+    with pytest.raises(ApiError, match="403"):
+        api.list("Pod")
+    with pytest.raises(urllib3.exceptions.ProtocolError):
+        api.list("Pod")
+    assert len(api.list("Pod")) == 1
+    assert next(api.watch("Pod"))["object"]["metadata"]["name"] == "a"
+
+
+def test_the_webhook_is_called_once_it_has_started(cluster, webhook):
+    assert webhook.request("GET", "/readyz").status == 200
+    assert webhook.restart().request("GET", "/readyz").status == 200
