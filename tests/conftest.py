@@ -3,6 +3,7 @@
 import pytest
 
 from testbed.cluster import Cluster
+from testbed.deckhouse import Controller
 from testbed.product import Lowtide, Webhook
 from testbed.proxy import Proxy
 from testbed.registry import Registry
@@ -48,3 +49,10 @@ def webhook(cluster, tmp_path):
 def proxy(cluster, tmp_path):
     with Proxy(cluster, tmp_path / "proxy") as proxy:
         yield proxy
+
+
+@pytest.fixture
+def controller(cluster, registry):
+    """The stand-in for Deckhouse's controller, which pushes to `registry`."""
+    with Controller(cluster, registry) as controller:
+        yield controller

@@ -73,3 +73,31 @@ def test_the_proxy_breaks_only_what_it_is_told_to(cluster, proxy, tmp_path):
 def test_the_webhook_is_called_once_it_has_started(cluster, webhook):
     assert webhook.request("GET", "/readyz").status == 200
     assert webhook.restart().request("GET", "/readyz").status == 200
+
+
+def test_the_controller_pushes_what_needs_the_registry(cluster, registry, controller):
+    image = controller.provision(objects.cluster_virtual_image("a"))
+    disk = controller.provision(objects.virtual_disk("b"))
+    controller.provision(objects.virtual_disk("clone", source="ObjectRef"))
+    images.assert_pulls(registry, image["status"]["target"]["registryURL"], objects.image_of(disk))
+    assert registry.catalog() == ["cvi/a", "vd/default/b"]
+
+
+def test_the_controller_erases_a_condition_that_it_did_not_write(cluster, registry, controller):
+    controller.hold("a")
+    image = controller.wait_until_held(cluster.api.create(objects.virtual_image("a")))
+    foreign = objects.virtual_image("a").in_state("Pending", "ProvisioningPostponed")
+    assert objects.is_postponed(cluster.api.put_status(image, foreign["status"]))
+    controller.wait_until_held(image)
+    images.assert_gone(registry, objects.image_of(image))
+    controller.release("a")
+    controller.wait_until_ready(image)
+    assert controller.imports == {"a": 1}
+
+
+def test_an_uploader_waits_for_its_user(cluster, controller):
+    image = cluster.api.create(objects.virtual_image("a", source="Upload"))
+    cluster.api.wait(image, lambda o: objects.condition(o).get("reason") == "WaitForUserUpload", "the uploader")
+    assert not controller.imports
+    controller.upload("a")
+    controller.wait_until_ready(image)
