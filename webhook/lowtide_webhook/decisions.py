@@ -106,7 +106,13 @@ def _keep_condition(rules: Postponing, obj: Object, old: Object, window: Window,
         return ADMIT
     condition = status.stored_condition(old) or status.new_condition(obj, window, now)
     wanted = status.postponed_status(rules, obj, condition, stored=old)
-    return ADMIT if wanted == obj.get("status") else Decision([{"op": "add", "path": "/status", "value": wanted}])
+    if wanted == obj.get("status"):
+        return ADMIT
+    patch = [{"op": "add", "path": "/status", "value": wanted}]
+    if wanted == old.get("status") and (managers := old["metadata"].get("managedFields")):
+        # The API server has already credited the writer with the fields it changed, and would store even that.
+        patch.append({"op": "add", "path": "/metadata/managedFields", "value": managers})
+    return Decision(patch)
 
 
 def _lifted_mark(scope: Scope, request: Object, obj: Object, old: Object) -> str | None:
