@@ -108,8 +108,8 @@ class Lowtide:
 class Webhook:
     """One replica. Give a second the first one's `url`: it then reconciles, but the API server doesn't call it."""
 
-    def __init__(self, cluster, folder, *, url=None, kubeconfig=None, **sections):
-        self._cluster, self._folder, self._kubeconfig = cluster, Path(folder), kubeconfig
+    def __init__(self, cluster, folder, *, url=None, kubeconfig=None, program=(LOWTIDE_WEBHOOK,), **sections):
+        self._cluster, self._folder, self._kubeconfig, self._program = cluster, Path(folder), kubeconfig, program
         self._listen = f"127.0.0.1:{free_port()}"
         self.url = f"https://{self._listen}"
         self._registered_url = url or self.url
@@ -131,7 +131,7 @@ class Webhook:
         config_file = self._folder / "config.yaml"
         config_file.write_text(yaml.safe_dump(self.config))
         self.process = Process(
-            [LOWTIDE_WEBHOOK, "--config", config_file, "--listen", self._listen, "--url", self._registered_url],
+            [*self._program, "--config", config_file, "--listen", self._listen, "--url", self._registered_url],
             self._folder / "webhook.log",
             env={"KUBECONFIG": self._kubeconfig or self._cluster.kubeconfig_for("lowtide-webhook")},
         )
