@@ -102,11 +102,17 @@ class Process:
         return f"{' '.join(self.command)}\nThe end of {self.log}:\n{self.output[-3000:]}"
 
 
-def run(*command, env=None, input=None, check=True, timeout=120):
+def run(*command, env=None, input=None, cwd=None, check=True, timeout=120):
     """Runs a short command. With `check`, a failure shows what the command said."""
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, env=environment(**(env or {})), input=input or "", capture_output=True, text=True, timeout=timeout
+        words,
+        env=environment(**(env or {})),
+        input=input or "",
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
     if check and done.returncode:
         raise AssertionError(f"Exit code {done.returncode}: {' '.join(words)}\n{done.stdout}{done.stderr}")
