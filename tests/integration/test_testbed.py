@@ -1,10 +1,14 @@
 """Other tests' verdicts rest on these properties of the testbed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import urllib3
 
 from testbed import images, objects
 from testbed.api import Api, ApiError
+from testbed.deckhouse import Controller
+from testbed.processes import wait_for
 
 
 def samples():
@@ -101,3 +105,27 @@ def test_an_uploader_waits_for_its_user(cluster, controller):
     assert not controller.imports
     controller.upload("a")
     controller.wait_until_ready(image)
+
+
+def test_the_controller_outlasts_a_restart_of_the_api_server(cluster, registry, controller):
+    cluster.restart_apiserver()
+    images.assert_pulls(registry, objects.image_of(controller.provision(objects.virtual_image("a"))))
+
+
+def test_the_controller_takes_a_gated_pod_for_a_failure(cluster, registry):
+    image = cluster.api.create(objects.cluster_virtual_image("a"))
+    cluster.api.create(objects.importer_pod(image).gated())
+    with Controller(cluster, registry) as controller:
+        cluster.api.wait(image, lambda o: objects.condition(o).get("reason") == "ProvisioningFailed", "the failure")
+    assert not controller.imports
+
+
+def test_the_proxy_holds_a_request_until_the_fault_is_lifted(cluster, proxy, tmp_path):
+    api = Api(proxy.url, tmp_path / "proxy/tls.crt", cluster.token_for("lowtide-cleaner"))
+    fault = proxy.hang("/pods$")
+    with ThreadPoolExecutor() as pool:
+        listing = pool.submit(api.list, "Pod")
+        wait_for(lambda: fault.hits, "the request")
+        cluster.api.create(objects.pod("made-meanwhile"))
+        fault.lift()
+        assert len(listing.result()) == 1
