@@ -12,11 +12,6 @@ from lowtide.window import Window
 log = logging.getLogger(__name__)
 
 
-def read_window(kube: Kube) -> Window:
-    """Straight from the API server, where a view may lag."""
-    return Window.of(kube.find(LEASES.path(kube.namespace, names.LEASE)))
-
-
 class LeaseView:
     """If the watch breaks, the last window seen stands until its Lease would expire."""
 

@@ -13,6 +13,7 @@ from lowtide import names, postponement
 from lowtide.errors import LowtideError
 from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube
+from lowtide.lease import read_window
 from lowtide.postponement import Patch
 from lowtide.profiles import Profile
 from lowtide.resources import PODS, Object, Resource
@@ -22,7 +23,7 @@ from lowtide.watch import Watch
 from lowtide.window import Window
 from lowtide_webhook import status
 from lowtide_webhook.decisions import Owner, Scope
-from lowtide_webhook.lease_view import LeaseView, read_window
+from lowtide_webhook.lease_view import LeaseView
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Reconciler:
         self._marked: dict[Resource, dict[str, Object]] = {resource: {} for resource in self._queries}
         self._owners: set[Owner] = set()
         self._announced: set[tuple[str, str]] = set()
+        # Versions that need nothing more. Without this, each new object would cost a pass over all the others.
+        self._shown: set[tuple[str, str, float | None]] = set()
         self._problems: set[str] = set()
         self._woken = threading.Event()
 
@@ -98,7 +101,7 @@ class Reconciler:
         marked = [(resource, obj) for resource, objects in self._marked.items() for obj in list(objects.values())]
         owners = list(self._owners)
         if not marked and not owners:
-            self._announced.clear()
+            self._announced, self._shown = set(), set()
             return []
         # Read after the marks, and not from the view. A replica that has yet to see a window open would otherwise
         # lift what another has just postponed, and one that has missed its end would keep work waiting.
@@ -106,7 +109,7 @@ class Reconciler:
         if window.is_open(self._lease.now()):
             return self._postpone(marked, owners, window)
         self._owners.difference_update(owners)
-        self._announced.clear()
+        self._announced, self._shown = set(), set()
         resumed = resume(
             self._kube, marked, lambda: self._lease.window != view and self._lease.window.is_open(self._lease.now())
         )
@@ -117,22 +120,30 @@ class Reconciler:
     def _postpone(self, marked: list[Marked], owners: list[Owner], window: Window) -> list[str]:
         problems = []
 
+        def version(obj: Object) -> tuple[str, str, float | None]:
+            return obj["metadata"]["uid"], obj["metadata"]["resourceVersion"], window.ends_by
+
         def attempt(work: Marked | Owner) -> None:
             try:
                 if isinstance(work, Owner):
                     self._annotate_owner(work)
                     self._owners.discard(work)
-                elif work[0] == PODS:
-                    self._show_on_pod(work[1], window)
+                    return
+                resource, obj = work
+                if resource == PODS:
+                    self._show_on_pod(obj, window)
                 else:
-                    self._show_on_object(*work, window)
+                    self._show_on_object(resource, obj, window)
+                self._shown.add(version(obj))
             except LowtideError as error:
                 # An object that has changed or gone brings its own event.
                 if not (isinstance(error, ApiError) and error.status in (404, 409)):
                     problems.append(f"Cannot mark an object as postponed: {error}")
 
+        entries = {version(obj): (resource, obj) for resource, obj in marked}
+        self._shown.intersection_update(entries)
         with ThreadPoolExecutor(CONCURRENT_PATCHES) as pool:
-            list(pool.map(attempt, [*owners, *marked]))
+            list(pool.map(attempt, [*owners, *(entries[key] for key in entries.keys() - self._shown)]))
         return problems
 
     def _annotate_owner(self, owner: Owner) -> None:

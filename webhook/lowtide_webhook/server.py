@@ -17,10 +17,11 @@ from gunicorn.workers.ggevent import GeventWorker
 from lowtide.config import load_config
 from lowtide.errors import ConfigError
 from lowtide.kube import CONNECT_SECONDS, Kube
+from lowtide.lease import read_window
 from lowtide.profiles import load_profiles
 from lowtide_webhook.app import create_app
 from lowtide_webhook.decisions import Scope
-from lowtide_webhook.lease_view import LeaseView, read_window
+from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.reconciler import Reconciler
 from lowtide_webhook.registration import Registration
 from lowtide_webhook.webhooks import Address

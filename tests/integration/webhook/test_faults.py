@@ -139,3 +139,14 @@ def test_resuming_carries_on_past_failures_and_missing_kinds(api, proxy):
     assert resumed.count == 1
     assert is_unmarked(api.get(flaky))
     assert [api.get(obj) for obj in (stuck, gone, theirs)] == [stuck, gone, theirs]
+
+
+def test_it_follows_the_lease_across_a_restart_of_the_api_server(cluster, api, webhook, window):
+    window.open()
+    disk = api.wait(api.create(virtual_disk("a")), is_postponed, "the condition")
+    cluster.restart_apiserver()
+    window.close()
+    api.wait(disk, is_unmarked, "resuming")
+    wait_for(lambda: not window.is_seen(), "the webhook to see the close")
+    window.open()
+    api.wait(api.create(virtual_disk("b")), is_postponed, "the condition")

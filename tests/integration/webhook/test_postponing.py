@@ -214,3 +214,13 @@ def test_when_one_window_follows_on_another_the_message_tells_the_new_end(api, w
     disk = api.wait(api.create(virtual_disk("a")), is_postponed, "the condition")
     window.write(seconds=7200, holder="the-next")
     api.wait(disk, lambda stored: window.ends_by in condition(stored)["message"], "the new end")
+
+
+def test_an_admin_holds_a_window_by_hand(cluster, api, window, lowtide):
+    lowtide("window", "open", "--for", "10m", kubeconfig=cluster.kubeconfig).expect(0)
+    wait_for(window.is_seen, "the webhook to see the window")
+    disk, writer = api.wait(api.create(virtual_disk("a")), is_postponed, "the condition"), api.create(pod("b").writer())
+    assert "at the latest" in condition(disk)["message"]
+    lowtide("window", "close", kubeconfig=cluster.kubeconfig).expect(0)
+    assert is_unmarked(api.get(disk))
+    assert gates(api.get(writer)) == []
