@@ -130,7 +130,7 @@ class Api:
 
     def watch(self, kind, seconds=60):
         """Events in all namespaces for that long, starting with an ADDED for all that exists."""
-        path = f"{self.collection(kind)}?watch=1&timeoutSeconds={seconds}"
+        path = f"{self.collection(kind)}?watch=1&resourceVersion=0&timeoutSeconds={seconds}"
         with self.request("GET", path, preload_content=False, timeout=seconds + 10) as response:
             if response.status != 200:
                 raise ApiError(response.status, response.data.decode())

@@ -66,6 +66,8 @@ class Cluster:
             "heartbeat-interval": 20,
             "election-timeout": 100,
             "unsafe-no-fsync": "true",
+            # This etcd is too old to be asked for progress. Without it, a watch "from now" on a quiet kind times out.
+            "experimental-watch-progress-notify-interval": "1s",
         }
         self._etcd = Process([tool("etcd"), *_flags(flags)], self.folder / "etcd.log")
 
