@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from lowtide import names
 from lowtide.errors import ConfigError, LowtideError, Refused
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import REQUEST_SECONDS, ApiError, Kube
 from lowtide.resources import LEASES, Object
 from lowtide.units import format_duration, format_micro_time, format_time
 from lowtide.window import Phase, Window
@@ -17,6 +17,9 @@ log = logging.getLogger(__name__)
 
 # A holder gives up after this share of the duration without a renewal, well before others see the Lease expire.
 _TRUSTED_SHARE = 2 / 3
+# Short, as a Pod that is told to stop has little time left, and the Lease expires anyway.
+_RELEASE_TRIES, _RELEASE_SECONDS = 2, 3.0
+_STALLED = "this process did not get to run"
 _NOTES = (names.PHASE_ANNOTATION, names.ENDS_BY_ANNOTATION, names.WAITING_ANNOTATION)
 
 
@@ -32,7 +35,8 @@ def held_by(window: Window) -> Refused:
     return Refused(
         "LeaseHeld",
         f"The Lease {names.LEASE} is held by {window.holder} ({window.phase or 'no phase'}) since "
-        f"{format_time(window.since)}. Wait for it to end; unless renewed, it expires at {format_time(window.expires)}.",
+        f"{format_time(window.since)}. Wait for it to end; "
+        f"unless renewed, it expires at {format_time(window.expires)}.",
     )
 
 
@@ -46,12 +50,15 @@ class Lease:
         self._kube, self._holder, self._duration = kube, holder, math.ceil(duration)
         self._path = LEASES.path(kube.namespace, names.LEASE)
         self._interval = min(self._duration / 6, 2.0)
+        self._timeout = min(max(self._duration / 3, 1.0), 10.0)
         self._writing = threading.RLock()
         self._released = threading.Event()
         self._stored: Object = {}
+        # A write may be stored though its answer never comes, or a signal cuts the wait for it short.
+        self._may_hold = False
         self._notes: dict[str, str] = {}
         self._trusted_until = 0.0
-        self._problem = "this process did not get to run"
+        self._problem = _STALLED
 
     def acquire(self) -> None:
         """Takes the Lease, waiting out a holder that has stopped renewing it. A live holder is a refusal."""
@@ -82,10 +89,11 @@ class Lease:
             "leaseDurationSeconds": self._duration,
             "leaseTransitions": (stored.get("spec") or {}).get("leaseTransitions", -1) + 1,
         }
-        self._notes = dict(notes)
+        self._notes, self._may_hold = dict(notes), True
         try:
             self._swap(stored, spec)
         except ApiError as error:
+            self._may_hold = error.transient
             if error.status == 404:
                 raise ConfigError(
                     f"The namespace {self._kube.namespace!r} does not exist. Install Lowtide there, "
@@ -112,11 +120,16 @@ class Lease:
         self._released.set()
         with self._writing:
             self._trusted_until = 0.0
-            try:
-                if self._stored:
-                    release(self._kube, self._holder)
-            except ApiError as error:
-                log.warning("Could not release the Lease, which expires within %ss. %s", self._duration, error)
+            if not self._may_hold:
+                return
+            self._may_hold = False
+            for _ in range(_RELEASE_TRIES):
+                try:
+                    release(self._kube, self._holder, min(self._timeout, _RELEASE_SECONDS))
+                    return
+                except ApiError as error:
+                    self._problem = str(error)
+            log.warning("Could not release the Lease, which expires within %ss. %s", self._duration, self._problem)
 
     def _renew(self) -> None:
         while not self._released.wait(self._interval):
@@ -135,7 +148,7 @@ class Lease:
                 if error.status not in (404, 409):
                     raise
                 # Someone edited it, or the answer to our last write was lost.
-                stored = self._kube.request("GET", self._path, timeout=self._duration / 3)
+                stored = self._kube.request("GET", self._path, timeout=self._timeout)
                 holder = Window.of(stored).holder
                 if holder != self._holder:
                     self._trusted_until, self._problem = 0.0, f"it is now held by {holder or 'nobody'}"
@@ -153,21 +166,26 @@ class Lease:
         lease = _with(stored, spec | {"renewTime": format_micro_time(self._kube.now())}, self._notes)
         exists = "resourceVersion" in stored["metadata"]
         method, path = ("PUT", self._path) if exists else ("POST", LEASES.path(self._kube.namespace))
-        self._stored = self._kube.request(method, path, lease, timeout=min(max(self._duration / 3, 1.0), 10.0))
-        self._trusted_until = sent + self._duration * _TRUSTED_SHARE
+        self._stored = self._kube.request(method, path, lease, timeout=self._timeout)
+        self._trusted_until, self._problem = sent + self._duration * _TRUSTED_SHARE, _STALLED
 
 
-def release(kube: Kube, holder: str) -> bool:
+def release(kube: Kube, holder: str, timeout: float = REQUEST_SECONDS) -> bool:
     """Frees the Lease if `holder` has it, and says whether it did."""
     path = LEASES.path(kube.namespace, names.LEASE)
-    while (stored := kube.find(path)) and Window.of(stored).holder == holder:
+    while True:
         try:
-            kube.replace(path, _with(stored, {"leaseTransitions": stored["spec"].get("leaseTransitions", 0)}, {}))
+            stored = kube.request("GET", path, timeout=timeout)
+            if Window.of(stored).holder != holder:
+                return False
+            freed = _with(stored, {"leaseTransitions": stored["spec"].get("leaseTransitions", 0)}, {})
+            kube.request("PUT", path, freed, timeout=timeout)
             return True
         except ApiError as error:
+            if error.status == 404:
+                return False
             if error.status != 409:
                 raise
-    return False
 
 
 def _with(stored: Object, spec: Object, notes: Mapping[str, str]) -> Object:
