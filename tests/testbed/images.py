@@ -260,7 +260,7 @@ def write(root, reference, manifest):
         current = tag_link(root, repository, tag)
         links += [_link(current.parents[1] / "index", manifest), current]
     for link in links:
-        _write(link, manifest.digest.encode())
+        write_link(link, manifest.digest)
     return _by_digest(reference, manifest)
 
 
@@ -269,7 +269,11 @@ def write_blob(root, blob, repository=None):
     if not (path := blob_path(root, blob)).exists():
         _write(path, blob.data)
     if repository:
-        _write(layer_link(root, repository, blob), blob.digest.encode())
+        write_link(layer_link(root, repository, blob), blob.digest)
+
+
+def write_link(path, digest):
+    _write(path, digest.encode())
 
 
 def write_upload(root, repository, data=b"half a layer"):

@@ -1,0 +1,105 @@
+"""What a manifest refers to."""
+
+import hashlib
+import json
+import re
+from typing import Any, NamedTuple
+
+from lowtide_cleaner.layout import DIGEST_PATTERN, is_digest
+
+# Twice what distribution accepts in a push.
+MAX_MANIFEST_BYTES = 8 << 20
+# Clients nest indexes two or three deep.
+MAX_INDEX_DEPTH = 32
+
+_MEDIA_TYPES = {
+    "",
+    "application/vnd.docker.distribution.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.v1+prettyjws",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.artifact.manifest.v1+json",
+}
+_FIELDS = {"config", "layers", "manifests", "blobs", "fsLayers", "subject"}
+_FOLDED_FIELDS = {field.casefold() for field in _FIELDS}
+# BuildKit's cache is an index whose entries are layers and a config.
+_NOT_A_MANIFEST = re.compile("layer|rootfs|config").search
+# cosign's `sha256-<hex>.sig` and the like, and the OCI fallback's bare `sha256-<hex>`.
+_REFERRER_TAG = re.compile(r"sha256-([0-9a-f]{64})(?:\.[a-z]+)?").fullmatch
+
+
+class Manifest(NamedTuple):
+    blobs: tuple[str, ...] = ()
+    children: tuple[str, ...] = ()
+    subject: str = ""
+    # Layers that clients fetch from elsewhere, so that the registry need not have them.
+    foreign: tuple[str, ...] = ()
+
+
+class Unreadable(NamedTuple):
+    """A manifest that can't be trusted to list what it needs."""
+
+    problem: str
+    # Every digest in its text.
+    mentions: tuple[str, ...] = ()
+    # Whether its data is known not to exist, as opposed to not readable.
+    missing: bool = False
+    # Whether its bytes were read, and are no manifest.
+    malformed: bool = False
+
+
+MISSING = Unreadable("the manifest's data is missing", missing=True)
+
+
+def parse(digest: str, data: bytes) -> Manifest | Unreadable:
+    """`data` may be cut off after MAX_MANIFEST_BYTES + 1."""
+    if len(data) > MAX_MANIFEST_BYTES:
+        problem = "the manifest is larger than the limit of 8 MiB"
+    elif hashlib.new(digest[:6], data).hexdigest() != digest[7:]:
+        problem = "the manifest's data does not match its digest"
+    else:
+        try:
+            return _references(json.loads(data))
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            problem = "the manifest is not valid JSON"
+        except (ValueError, TypeError, KeyError, AttributeError):
+            problem = "the manifest has an unknown shape"
+    return Unreadable(problem, tuple(set(re.findall(DIGEST_PATTERN, data.decode("latin-1")))), malformed=True)
+
+
+def subject_of_tag(tag: str) -> str:
+    """The digest that a referrer's tag is named after, or ""."""
+    match = _REFERRER_TAG(tag) if len(tag) > 70 else None
+    return f"sha256:{match[1]}" if match else ""
+
+
+def _references(document: Any) -> Manifest:
+    keys = document.keys()
+    # The registry's parser ignores case, so it would follow a `Layers` that this one passes over.
+    misspelt = any(key.casefold() in _FOLDED_FIELDS for key in keys - _FIELDS)
+    if misspelt or not keys & (_FIELDS - {"subject"}) or document.get("mediaType", "") not in _MEDIA_TYPES:
+        raise ValueError
+    if document.get("schemaVersion", 2) not in (1, 2):
+        raise ValueError
+    layers = _entries(document, "layers") + _entries(document, "blobs")
+    blobs = [] if document.get("config") is None else [document["config"]["digest"]]
+    blobs += [layer["digest"] for layer in layers]
+    blobs += [layer["blobSum"] for layer in _entries(document, "fsLayers")]
+    children: list[str] = []
+    for entry in _entries(document, "manifests"):
+        (blobs if _NOT_A_MANIFEST(entry.get("mediaType") or "") else children).append(entry["digest"])
+    subject = "" if document.get("subject") is None else document["subject"]["digest"]
+    if not all(map(is_digest, blobs + children)) or (subject != "" and not is_digest(subject)):
+        raise ValueError
+    return Manifest(tuple(blobs), tuple(children), subject, tuple(e["digest"] for e in layers if e.get("urls")))
+
+
+def _entries(document: dict[str, Any], key: str) -> list[Any]:
+    entries = document.get(key)
+    if entries is None:
+        return []
+    if not isinstance(entries, list):
+        raise ValueError
+    return entries

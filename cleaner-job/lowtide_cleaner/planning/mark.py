@@ -1,0 +1,187 @@
+"""Reachability: what must stay, given what is allowed to go.
+
+The plan and every later look before the purge are this one computation. They differ only in what is exposed.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Damage, Inventory, Repository
+from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.planning.usage import Usage
+
+
+class Exposed(NamedTuple):
+    """The links of one repository that go unless something needs them. All its others are roots."""
+
+    tags: Collection[str] = ()
+    manifests: Collection[str] = ()
+    layers: Collection[str] = ()
+
+
+# Why something stays: a cause, and what the cause refers to.
+Why = tuple[str, object]
+ROOT: Why = ("root", None)
+DAMAGE: Why = ("damage", None)
+
+
+@dataclass(slots=True)
+class Kept:
+    """What stays in one repository. A needed digest keeps both its manifest link and its layer link."""
+
+    tags: dict[str, Why] = field(default_factory=dict)
+    digests: dict[str, Why] = field(default_factory=dict)
+    # Subjects of referrers here that are not in this repository, such as in one that holds only signatures.
+    foreign_subjects: set[str] | None = None
+    damaged: list[str] | None = None
+    frozen: bool = False
+
+
+@dataclass
+class Marks:
+    # By repository, for those that lose something.
+    going: dict[str, Exposed] = field(default_factory=dict)
+    # Blob data is shared by all repositories.
+    needed: set[str] = field(default_factory=set)
+    frozen: set[str] = field(default_factory=set)
+    damage: set[Damage] = field(default_factory=set)
+
+
+def mark(inventory: Inventory, usage: Usage, expose: Callable[[Repository], Exposed]) -> Marks:
+    marks = Marks()
+    waiting: dict[str, set[str]] = {}
+    pending: Collection[str] = inventory.repositories
+    while pending:
+        for name in pending:
+            repository = inventory.repositories[name]
+            exposed = expose(repository)
+            kept = mark_repository(inventory, repository, exposed, usage, marks.needed)
+            if kept.foreign_subjects:
+                waiting[name] = kept.foreign_subjects - marks.needed
+            marks.needed.update(kept.digests)
+            going = Exposed(
+                [tag for tag in exposed.tags if tag not in kept.tags],
+                [digest for digest in exposed.manifests if digest not in kept.digests],
+                [digest for digest in exposed.layers if digest not in kept.digests],
+            )
+            if any(going):
+                marks.going[name] = going
+            else:
+                marks.going.pop(name, None)
+            if kept.frozen:
+                marks.frozen.add(name)
+            for digest in kept.damaged or ():
+                marks.damage.add(Damage(layout.blob_file(digest), f"{inventory.unreadable[digest].problem} ({name})"))
+        # A repository that was marked later may keep such a subject.
+        pending = [name for name, subjects in waiting.items() if not subjects.isdisjoint(marks.needed)]
+    return marks
+
+
+def mark_repository(
+    inventory: Inventory, repository: Repository, exposed: Exposed, usage: Usage, kept_elsewhere: Container[str]
+) -> Kept:
+    kept = Kept()
+    digests, manifests, aliases = kept.digests, inventory.manifests, repository.odd.aliases
+    referrers = _referrers(inventory, repository)
+
+    def need(digest: str, why: Why) -> None:
+        pending = [(digest, why)]
+        while pending:
+            digest, why = pending.pop()
+            if digest in digests:
+                continue
+            digests[digest] = why
+            if manifest := manifests.get(digest):
+                as_child, as_blob = ("child", digest), ("blob", digest)
+                pending += [(child, as_child) for child in manifest.children]
+                pending += [(blob, as_blob) for blob in manifest.blobs if blob not in digests]
+            if aliases:
+                pending += [(b if a == digest else a, why) for a, b in aliases.items() if digest in (a, b)]
+            if digest in referrers:
+                pending += keep_referrers(digest)
+
+    def keep_referrers(subject: str) -> list[tuple[str, Why]]:
+        why = ("subject", subject)
+        for tag, _ in referrers[subject]:
+            if tag:
+                kept.tags.setdefault(tag, why)
+        return [(digest, why) for _, digest in referrers[subject]]
+
+    def keep_tag(tag: str, why: Why) -> None:
+        kept.tags.setdefault(tag, why)
+        if target := repository.tags[tag].target:
+            need(target, ("tag", tag))
+
+    def keep_everything(why: Why) -> None:
+        for tag in repository.tags:
+            keep_tag(tag, why)
+        for digest in (*repository.manifests, *repository.layers):
+            need(digest, why)
+
+    # The order only decides which cause is told: the cluster's first, as the most useful.
+    for tag in repository.tags:
+        if uses := usage.of_tag(repository.name, tag):
+            keep_tag(tag, ("use", uses))
+    if usage.digests:
+        for digest in (*repository.manifests, *repository.layers):
+            if uses := usage.digests.get(digest):
+                need(digest, ("use", uses))
+    if uses := usage.repositories.get(repository.name):
+        for tag in repository.tags:
+            keep_tag(tag, ("use", uses))
+        for digest in repository.manifests:
+            need(digest, ("use", uses))
+    for tag in repository.tags:
+        if tag not in exposed.tags:
+            keep_tag(tag, ROOT)
+    for links, may_go in ((repository.manifests, exposed.manifests), (repository.layers, exposed.layers)):
+        for digest in links:
+            if digest not in digests and digest not in may_go:
+                need(digest, ROOT)
+    for digest in repository.odd.pinned:
+        need(digest, DAMAGE)
+    if referrers:
+        kept.foreign_subjects = referrers.keys() - repository.manifests.keys()
+        for subject in kept.foreign_subjects:
+            if subject in kept_elsewhere or subject in usage.digests or inventory.blind:
+                for digest, why in keep_referrers(subject):
+                    need(digest, why)
+
+    if repository.odd.frozen or (inventory.unreadable and _damaged(inventory, repository, kept)):
+        kept.frozen = True
+        keep_everything(DAMAGE)
+        kept.damaged = _damaged(inventory, repository, kept)
+        for digest in kept.damaged:
+            for mentioned in inventory.unreadable[digest].mentions:
+                need(mentioned, DAMAGE)
+    return kept
+
+
+def _referrers(inventory: Inventory, repository: Repository) -> dict[str, list[tuple[str, str]]]:
+    """By subject: each referrer's tag, if that is what names the subject, and its digest."""
+    referrers = defaultdict(list)
+    for digest in repository.manifests:
+        if (manifest := inventory.manifests.get(digest)) and manifest.subject:
+            referrers[manifest.subject].append(("", digest))
+    for tag, link in repository.tags.items():
+        if link.target and (subject := subject_of_tag(tag)):
+            referrers[subject].append((tag, link.target))
+    return referrers
+
+
+def _damaged(inventory: Inventory, repository: Repository, kept: Kept) -> list[str]:
+    """Unreadable manifests that might refer to anything here.
+
+    Missing data is no damage where nothing needs the link, nor for a child without a link: an index may be sparse.
+    """
+    linked = repository.manifest_digests()
+    tagged = {link.target for link in repository.tags.values()}
+    return [
+        digest
+        for digest in linked | kept.digests.keys()
+        if (found := inventory.unreadable.get(digest))
+        and (not found.missing or digest in tagged or (digest in linked and digest in kept.digests))
+    ]

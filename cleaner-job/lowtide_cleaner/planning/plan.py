@@ -1,0 +1,162 @@
+"""The plan: one value that `gc check` prints, a run carries out and its record reports."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide_cleaner.inventory import Damage, Inventory, Repository, Stat
+from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD, Item, image_name
+from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.planning.mark import Exposed, Marks, mark
+from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject
+from lowtide_cleaner.planning.usage import Owner, Usage
+
+
+class Candidate(NamedTuple):
+    """A tag that goes, or a manifest that no tag or index of its repository holds."""
+
+    repository: str
+    tag: str | None
+    digest: str
+    reason: str
+    # Blobs that several candidates share count for the first.
+    bytes: int = 0
+    owner: Owner | None = None
+    is_referrer: bool = False
+
+    @property
+    def name(self) -> str:
+        return image_name(self.repository, self.tag, self.digest)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """The kind, repository and name of the item that stands for it."""
+        return (TAG, self.repository, self.tag) if self.tag else (MANIFEST, self.repository, self.digest)
+
+
+@dataclass
+class Plan:
+    # In the order of removal.
+    items: list[Item] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+    # Repositories that hold nothing afterwards.
+    emptied: list[str] = field(default_factory=list)
+    # What goes without being part of a candidate, by kind of item.
+    leftovers: Counter[str] = field(default_factory=Counter)
+    leftover_bytes: Counter[str] = field(default_factory=Counter)
+    managed_images: int = 0
+    damage: list[Damage] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+
+    @property
+    def bytes(self) -> int:
+        return sum(item.size for item in self.items)
+
+    @property
+    def images(self) -> int:
+        """Signatures and the like follow their subjects, so they don't count."""
+        return sum(not candidate.is_referrer for candidate in self.candidates)
+
+
+def make_plan(
+    inventory: Inventory, usage: Usage, rules: Rules, stat_blobs: Callable[[Collection[str]], Mapping[str, Stat]]
+) -> Plan:
+    """`stat_blobs` is asked only about the blobs that nothing needs."""
+    managed: dict[str, int] = {}
+
+    def expose(repository: Repository) -> Exposed:
+        verdict = rules.judge(inventory, repository)
+        if verdict:
+            managed[repository.name] = count_images(inventory, repository)
+        return rules.expose(inventory, repository, verdict)
+
+    marks = mark(inventory, usage, expose)
+    stats = {} if inventory.blind else stat_blobs(inventory.blobs - marks.needed)
+    blobs = {digest: stats[digest] for digest in sorted(stats) if stats[digest].mtime < rules.cutoff}
+    plan = Plan(managed_images=sum(managed.values()))
+    unclaimed = {digest: status.size for digest, status in blobs.items()}
+    by_kind: dict[str, list[Item]] = {kind: [] for kind in REMOVAL_ORDER}
+
+    for name in sorted(inventory.repositories.keys() - marks.frozen):
+        repository = inventory.repositories[name]
+        items = list(_items(repository, marks, rules.cutoff))
+        covered: set[str] = set()
+        if going := marks.going.get(name):
+            for candidate in _candidates(inventory, repository, going, rules.judge(inventory, repository)):
+                size = sum(unclaimed.pop(digest, 0) for digest in closure(inventory, candidate.digest, covered))
+                plan.candidates.append(candidate._replace(bytes=size, owner=rules.owner_of(name, candidate.tag)))
+        for item in items:
+            by_kind[item.kind].append(item)
+            if item.mtime == HOLLOW or (item.kind != TAG and item.name not in covered):
+                plan.leftovers[item.kind] += 1
+                plan.leftover_bytes[item.kind] += item.size
+        if len(items) == repository.size() and not repository.odd.cluttered and repository.odd.mtime < rules.cutoff:
+            plan.emptied.append(name)
+
+    by_kind[BLOB] = [Item(BLOB, "", digest, status.mtime, size=status.size) for digest, status in blobs.items()]
+    plan.leftovers[BLOB], plan.leftover_bytes[BLOB] = len(unclaimed), sum(unclaimed.values())
+    plan.items = [item for kind in REMOVAL_ORDER for item in by_kind[kind]]
+    plan.damage = sorted({*inventory.damage, *marks.damage})
+    plan.unknown = sorted(set(inventory.unknown))
+    return plan
+
+
+def closure(inventory: Inventory, digest: str, seen: set[str]) -> Iterator[str]:
+    """A digest and all that it needs, except what is in `seen`, to which they are added."""
+    pending = [digest]
+    while pending:
+        digest = pending.pop()
+        if digest not in seen:
+            seen.add(digest)
+            yield digest
+            if manifest := inventory.manifests.get(digest):
+                pending += manifest.children + manifest.blobs
+
+
+def top_manifests(inventory: Inventory, digests: Collection[str], tagged: Container[str]) -> list[str]:
+    """Those among `digests` that are readable, untagged and no child of another."""
+    manifests = inventory.manifests
+    children = {child for digest in digests if digest in manifests for child in manifests[digest].children}
+    return [digest for digest in digests if digest in manifests and digest not in tagged and digest not in children]
+
+
+def count_images(inventory: Inventory, repository: Repository) -> int:
+    tops = top_manifests(inventory, repository.manifests, {link.target for link in repository.tags.values()})
+    tags = sum(not subject_of_tag(tag) for tag in repository.tags)
+    return tags + sum(not inventory.manifests[digest].subject for digest in tops)
+
+
+def _items(repository: Repository, marks: Marks, cutoff: int) -> Iterator[Item]:
+    name, odd = repository.name, repository.odd
+    if going := marks.going.get(name):
+        for tag in sorted(going.tags):
+            yield Item(TAG, name, tag, repository.tags[tag].mtime, repository.tags[tag].target)
+        for kind, digests, links in (
+            (MANIFEST, going.manifests, repository.manifests),
+            (LAYER, going.layers, repository.layers),
+        ):
+            for digest in sorted(digests):
+                yield Item(kind, name, digest, links[digest], odd.aliases.get(digest, ""))
+    for (kind, folder), mtime in odd.hollow.items():
+        if mtime < cutoff:
+            yield Item(kind, name, folder, HOLLOW)
+    for upload, status in odd.uploads.items():
+        if status.mtime < cutoff:
+            yield Item(UPLOAD, name, upload, status.mtime, size=status.size)
+
+
+def _candidates(
+    inventory: Inventory, repository: Repository, going: Exposed, verdict: Verdict | None
+) -> Iterable[Candidate]:
+    if not verdict:
+        return []
+    name, found = repository.name, []
+    for tag in going.tags:
+        reason = SUBJECT_GOES if follows_subject(repository, tag) else verdict.tags[tag]
+        found.append(Candidate(name, tag, repository.tags[tag].target, reason, is_referrer=bool(subject_of_tag(tag))))
+    for digest in top_manifests(inventory, going.manifests, {candidate.digest for candidate in found}):
+        subject = inventory.manifests[digest].subject
+        reason = SUBJECT_GOES if subject in repository.manifests else verdict.manifests.get(digest, UNTAGGED)
+        found.append(Candidate(name, None, digest, reason, is_referrer=bool(subject)))
+    return sorted(found, key=lambda candidate: (candidate.is_referrer, not candidate.tag, candidate.name))

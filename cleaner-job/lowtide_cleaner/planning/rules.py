@@ -1,0 +1,67 @@
+"""Which links a run is allowed to remove, if nothing needs them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowtide_cleaner.inventory import Inventory, Repository
+from lowtide_cleaner.layout import MANIFEST
+from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.planning.mark import Exposed
+from lowtide_cleaner.planning.usage import Owner
+
+UNTAGGED = "untagged"
+SUBJECT_GOES = "its subject goes"
+
+
+class Verdict(NamedTuple):
+    """The tags and the manifests that may go in a managed repository, each with its reason."""
+
+    tags: Mapping[str, str]
+    manifests: Mapping[str, str]
+
+
+# None for a repository that is not managed.
+Judge = Callable[[Inventory, Repository], Verdict | None]
+
+
+def manage_nothing(inventory: Inventory, repository: Repository) -> None:
+    return None
+
+
+def delete_untagged(inventory: Inventory, repository: Repository) -> Verdict:
+    return Verdict({}, dict.fromkeys(repository.manifests, UNTAGGED))
+
+
+@dataclass(frozen=True)
+class Rules:
+    judge: Judge
+    # Whatever was written or linked at this time or later stays.
+    cutoff: int
+    owner_of: Callable[[str, str | None], Owner | None] = lambda repository, tag: None
+
+    def expose(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Exposed:
+        cutoff = self.cutoff
+        tags: set[str] = set()
+        manifests: set[str] = set()
+        if verdict:
+            tags = {
+                tag
+                for tag, link in repository.tags.items()
+                if link.mtime < cutoff and (tag in verdict.tags or follows_subject(repository, tag))
+            }
+            manifests = {digest for digest in verdict.manifests if repository.manifests[digest] < cutoff}
+        if inventory.unreadable:
+            # A link to data that is gone is stale, in any repository.
+            manifests.update(
+                digest
+                for digest, mtime in repository.manifests.items()
+                if mtime < cutoff and (found := inventory.unreadable.get(digest)) and found.missing
+            )
+        return Exposed(tags, manifests, {digest for digest, mtime in repository.layers.items() if mtime < cutoff})
+
+
+def follows_subject(repository: Repository, tag: str) -> bool:
+    """Whether a tag is a referrer's, of a subject that is or was here. One of an image kept elsewhere is just a tag."""
+    subject = subject_of_tag(tag)
+    return bool(subject) and (subject in repository.manifests or (MANIFEST, subject) in repository.odd.hollow)

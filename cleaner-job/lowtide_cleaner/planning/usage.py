@@ -1,0 +1,48 @@
+"""What the cluster refers to."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+# Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image.
+MAX_USERS = 10
+K = TypeVar("K")
+
+
+class Owner(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+class Use(NamedTuple):
+    user: Owner
+    field: str
+
+
+@dataclass
+class Usage:
+    """It only grows: what was in use at any moment of a run stays."""
+
+    tags: dict[tuple[str, str], list[Use]] = field(default_factory=dict)
+    digests: dict[str, list[Use]] = field(default_factory=dict)
+    repositories: dict[str, list[Use]] = field(default_factory=dict)
+    # Tags that stay in whichever repository has them.
+    owned_tags: dict[str, list[Use]] = field(default_factory=dict)
+    # Existing owners by their repository's name and by their UID, for reports.
+    owners: dict[str, Owner] = field(default_factory=dict)
+    # Rises whenever something new is kept.
+    version: int = 0
+
+    def add(self, table: dict[K, list[Use]], key: K, use: Use) -> None:
+        uses = table.get(key)
+        if uses is None:
+            table[key] = [use]
+            self.version += 1
+        elif len(uses) < MAX_USERS and all(known.user != use.user for known in uses):
+            uses.append(use)
+
+    def of_tag(self, repository: str, tag: str) -> list[Use] | None:
+        return self.tags.get((repository, tag)) or self.owned_tags.get(tag)

@@ -1,0 +1,82 @@
+"""The interface to a registry's storage. Paths are relative to its root; failures are OSErrors."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from lowtide_cleaner.inventory import Damage, Inventory, Link, Stat
+from lowtide_cleaner.layout import Item
+from lowtide_cleaner.progress import Advance
+
+# A run's items by their numbers in its journal.
+Items = Mapping[int, Item]
+# Called before each change to storage; raises if the run must stop.
+Guard = Callable[[], None]
+
+
+class Capacity(NamedTuple):
+    total: int
+    used: int
+    available: int
+
+
+class Quarantine(Protocol):
+    """Where one run keeps what it took out of the registry's sight."""
+
+    def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
+        """In the given order. Returns which ones moved, and why others could not."""
+
+    def contents(self) -> set[int]: ...
+
+    def links(self, items: Items) -> dict[int, Link]:
+        """The moved links as they are now: a racing push may have written into one."""
+
+    def read_blob(self, number: int, item: Item, limit: int) -> bytes: ...
+
+    def move_out(self, items: Items, guard: Guard) -> None:
+        """In the given order, durably, and never over something newer."""
+
+    def sync(self) -> None:
+        """Makes the moves durable."""
+
+    def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
+        """Returns the bytes freed, and what could not be deleted."""
+
+    def close(self) -> None:
+        """Removes the quarantine itself, which must be empty."""
+
+
+class Storage(Protocol):
+    location: str
+
+    def lock(self, holder: str) -> AbstractContextManager[Guard]:
+        """Excludes every other collector, or refuses. The guard raises once the lock is lost."""
+
+    def now(self) -> int:
+        """The time that a file written now would get. Needs the lock."""
+
+    def capacity(self) -> Capacity | None: ...
+
+    def scan(self, advance: Advance) -> Inventory:
+        """Lists blobs and reads links. Reads no manifest."""
+
+    def read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        """At most `limit` bytes of each. FileNotFoundError only for data that surely does not exist."""
+
+    def stat_blobs(self, digests: Collection[str], inventory: Inventory) -> dict[str, Stat]:
+        """Leaves out those that can't be judged, and notes why in the inventory."""
+
+    def quarantine(self, folder: str) -> Quarantine: ...
+
+    def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
+        """Drops the removed manifests from tags' histories, and the folders of repositories that hold nothing."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def write(self, path: str, data: bytes) -> None:
+        """Whole or not at all, and durable on return."""
+
+    def remove(self, path: str, up_to: str) -> None:
+        """Removes a file if it is there, and the folders that this empties below `up_to`."""
+
+    def children(self, folder: str) -> list[str]: ...

@@ -1,0 +1,199 @@
+"""A registry's storage on a filesystem."""
+
+import errno
+import fcntl
+import json
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from lowtide.errors import ConfigError, Refused
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Inventory, Stat
+from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, Item
+from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.storage import Capacity, Guard, folders
+from lowtide_cleaner.storage.renames import RenameQuarantine
+from lowtide_cleaner.storage.walk import Walk, read_file
+
+_LOCK = f"{layout.OWN}/lock"
+_FIXED_FOLDERS = ("docker", "docker/registry", layout.V2, layout.BLOBS, layout.REPOSITORIES, layout.OWN)
+
+
+class FilesystemStorage:
+    def __init__(self, root: Path) -> None:
+        self.location = self._root = os.path.realpath(root)
+        self._opaque: set[str] = set()
+        self._locked_at = 0
+        self._check_root(root)
+
+    @contextmanager
+    def lock(self, holder: str) -> Iterator[Guard]:
+        """The kernel drops a dead holder's lock, and never a paused one's."""
+        path = self._path(_LOCK)
+        with ExitStack() as stack:
+            try:
+                folders.make_folders(os.path.dirname(path))
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                folders.inherit_owner(path, 0o664)
+                record = json.dumps({"version": 1, "holder": holder}).encode()
+                os.pwrite(descriptor, record, 0)
+                os.ftruncate(descriptor, len(record))
+                self._locked_at = os.fstat(descriptor).st_mtime_ns
+            except BlockingIOError:
+                raise Refused(
+                    "StorageLocked",
+                    f"Another collector, {self._lock_holder()}, is at work on {self.location}. "
+                    "Wait for it to end. Its lock goes when its process does.",
+                ) from None
+            except OSError as error:
+                raise Refused(
+                    "StorageNotWritable",
+                    f"Cannot write to {self.location}: {error.strerror}. "
+                    "Mount the volume read-write, and run as the registry's user and group.",
+                ) from None
+            yield lambda: None
+
+    def now(self) -> int:
+        return self._locked_at
+
+    def capacity(self) -> Capacity:
+        volume = os.statvfs(self._root)
+        blocks = volume.f_blocks, volume.f_blocks - volume.f_bfree, volume.f_bavail
+        return Capacity(*(count * volume.f_frsize for count in blocks))
+
+    def scan(self, advance: Advance) -> Inventory:
+        inventory = Inventory()
+        walk = Walk(self._root, inventory)
+        walk.blobs()
+        walk.repositories(advance)
+        self._opaque = walk.opaque
+        return inventory
+
+    def read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        opaque = tuple(f"{folder}/" for folder in self._opaque)
+        for digest in digests:
+            path = self._path(layout.blob_file(digest))
+            try:
+                if path.startswith(opaque):
+                    raise OSError(errno.EIO, "Its folder cannot be looked into")
+                yield digest, read_file(path, limit)[0]
+            except OSError as error:
+                yield digest, error
+
+    def stat_blobs(self, digests: Collection[str], inventory: Inventory) -> dict[str, Stat]:
+        walk, found = Walk(self._root, inventory), {}
+        for digest in digests:
+            folder = self._path(layout.folder_of(BLOB, "", digest))
+            try:
+                status = os.lstat(f"{folder}/data")
+            except FileNotFoundError:
+                if hollow := walk.stat_folder(folder):
+                    found[digest] = hollow
+            except OSError as error:
+                walk.damage(folder, f"the folder cannot be read: {error.strerror}")
+            else:
+                if stat.S_ISREG(status.st_mode):
+                    found[digest] = Stat(status.st_size, status.st_mtime_ns)
+                else:
+                    walk.damage(f"{folder}/data", "not a regular file")
+        return found
+
+    def quarantine(self, folder: str) -> RenameQuarantine:
+        return RenameQuarantine(self._root, folder)
+
+    def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
+        removed: dict[str, set[str]] = defaultdict(set)
+        for item in items:
+            if item.kind == MANIFEST:
+                removed[item.repository].add(item.name)
+        base = self._path(layout.REPOSITORIES)
+        for name in repositories:
+            guard()
+            # What is left behind is untidy, and no more.
+            with suppress(OSError):
+                parts = (f"{base}/{name}/{part}" for part in ("_manifests", "_layers", "_uploads"))
+                if all(not os.path.islink(part) and folders.remove_empty_tree(part) for part in parts):
+                    folders.remove_empty_parents(f"{base}/{name}/_layers", base)
+                    removed.pop(name, None)
+        for name, digests in removed.items():
+            guard()
+            with suppress(OSError):
+                self._trim_histories(name, digests)
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return read_file(self._path(path), 1 << 31)[0]
+        except FileNotFoundError:
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        target = self._path(path)
+        folder, draft = os.path.dirname(target), f"{target}.tmp"
+        folders.make_folders(folder)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o664), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            folders.inherit_owner(draft, 0o664)
+            os.rename(draft, target)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(draft)
+            raise
+        folders.sync_folder(folder)
+
+    def remove(self, path: str, up_to: str) -> None:
+        target = self._path(path)
+        for file in (f"{target}.tmp", target):
+            with suppress(FileNotFoundError):
+                os.unlink(file)
+        folders.remove_empty_parents(target, self._path(up_to))
+
+    def children(self, folder: str) -> list[str]:
+        try:
+            with os.scandir(self._path(folder)) as entries:
+                return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        except FileNotFoundError:
+            return []
+
+    def _path(self, path: str) -> str:
+        return f"{self._root}/{path}"
+
+    def _trim_histories(self, repository: str, digests: set[str]) -> None:
+        tags = f"{layout.REPOSITORIES}/{repository}/{FOLDERS[TAG]}"
+        for tag in self.children(tags):
+            history = f"{tags}/{tag}/index/sha256"
+            for name in self.children(history):
+                entry = self._path(f"{history}/{name}")
+                revision = self._path(layout.folder_of(MANIFEST, repository, f"sha256:{name}"))
+                if f"sha256:{name}" in digests and os.path.realpath(entry) == entry and not os.path.lexists(revision):
+                    folders.remove_known(entry)
+
+    def _lock_holder(self) -> str:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return str(json.loads(self.read(_LOCK) or b"")["holder"])
+        return "which has not yet given its name"
+
+    def _check_root(self, given: Path) -> None:
+        fix = "Give the registry's root directory, the one that holds docker/."
+        try:
+            entries = os.listdir(self._root)
+        except OSError as error:
+            raise ConfigError(f"Cannot open the storage folder {given}: {error.strerror}. {fix}") from None
+        if "docker" not in entries and set(entries) - {layout.OWN, "lost+found"}:
+            above, found, _ = f"{self._root}/".partition("/docker/")
+            hint = f" Did you mean {above}?" if found and os.path.isdir(f"{above}/{layout.V2}") else ""
+            raise ConfigError(f"{given} is not a registry's storage: it has no docker/ folder. {fix}{hint}")
+        for folder in _FIXED_FOLDERS:
+            if os.path.islink(self._path(folder)):
+                raise ConfigError(
+                    f"{self._path(folder)} is a symbolic link, which Lowtide does not follow. "
+                    "Give the root directory that really holds the registry's tree."
+                )

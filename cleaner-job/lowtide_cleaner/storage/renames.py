@@ -1,0 +1,133 @@
+"""The quarantine on a filesystem: each item's folder is renamed to its number in the journal.
+
+A rename takes no room, is whole or not at all, and carries along what a racing push writes into the folder.
+"""
+
+import errno
+import logging
+import os
+import shutil
+from contextlib import suppress
+
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Damage, Link
+from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
+from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.storage import Guard, Items
+from lowtide_cleaner.storage.folders import make_folders, remove_known, sync_folder
+from lowtide_cleaner.storage.walk import read_file, read_link
+
+log = logging.getLogger(__name__)
+
+
+class RenameQuarantine:
+    def __init__(self, root: str, folder: str) -> None:
+        self._root, self._folder = root, f"{root}/{folder}"
+
+    def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
+        make_folders(self._folder)
+        moved, damage = set(), []
+        for number, item in items.items():
+            guard()
+            try:
+                os.rename(f"{self._root}/{item.folder}", f"{self._folder}/{number}")
+                moved.add(number)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                damage.append(Damage(item.folder, f"the folder cannot be moved: {error.strerror}"))
+            advance(1)
+        return moved, damage
+
+    def contents(self) -> set[int]:
+        try:
+            return {int(name) for name in os.listdir(self._folder) if name.isascii() and name.isdigit()}
+        except FileNotFoundError:
+            return set()
+
+    def links(self, items: Items) -> dict[int, Link]:
+        return {
+            number: read_link(f"{self._folder}/{number}", item.kind, item.name)[0] or Link("", HOLLOW)
+            for number, item in items.items()
+            if item.kind not in (BLOB, UPLOAD)
+        }
+
+    def read_blob(self, number: int, item: Item, limit: int) -> bytes:
+        return read_file(f"{self._folder}/{number}/data", limit)[0]
+
+    def move_out(self, items: Items, guard: Guard) -> None:
+        parents = set()
+        for number, item in items.items():
+            guard()
+            parents.add(self._put_back(f"{self._folder}/{number}", item))
+        for parent in parents:
+            sync_folder(parent)
+
+    def sync(self) -> None:
+        sync_folder(self._folder)
+
+    def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
+        freed, damage = 0, []
+        for number, item in items.items():
+            guard()
+            folder = f"{self._folder}/{number}"
+            try:
+                if item.kind != TAG:
+                    with suppress(FileNotFoundError):
+                        os.unlink(f"{folder}/{layout.FILES[item.kind]}")
+                        freed += item.size
+                self._remove_rest(folder, item)
+            except OSError as error:
+                damage.append(Damage(folder[len(self._root) + 1 :], f"the folder cannot be deleted: {error.strerror}"))
+            advance(1)
+        return freed, damage
+
+    def close(self) -> None:
+        with suppress(FileNotFoundError):
+            os.rmdir(self._folder)
+
+    def _remove_rest(self, folder: str, item: Item) -> None:
+        if item.kind != TAG:
+            with suppress(OSError):
+                return os.rmdir(folder)
+        if not remove_known(folder):
+            log.warning("Left alone: unknown files in %s", item.folder)
+            self._put_back(folder, item)
+        return None
+
+    def _put_back(self, source: str, item: Item) -> str:
+        target = f"{self._root}/{item.folder}"
+        parent = os.path.dirname(target)
+        make_folders(parent)
+        try:
+            os.rename(source, target)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            # An upload that went on without its data is beyond repair. Its client has been told.
+            if item.kind != UPLOAD:
+                _merge(source, target, by_content=item.kind != TAG)
+            shutil.rmtree(source)
+        return parent
+
+
+def _merge(source: str, target: str, by_content: bool) -> None:
+    """Adds what a folder that a push has made anew still lacks."""
+    make_folders(target)
+    with os.scandir(source) as scan:
+        entries = list(scan)
+    for entry in entries:
+        path = f"{target}/{entry.name}"
+        if entry.is_dir(follow_symlinks=False):
+            _merge(entry.path, path, by_content)
+            continue
+        try:
+            # Unlike a rename, a hard link can't overwrite what a push writes at this moment.
+            if not os.path.lexists(path):
+                os.link(entry.path, path, follow_symlinks=False)
+        except FileExistsError:
+            pass
+        # The name fixes the content, so a shorter file is one whose write failed.
+        if by_content and os.lstat(path).st_size < entry.stat(follow_symlinks=False).st_size:
+            os.replace(entry.path, path)
+    sync_folder(target)

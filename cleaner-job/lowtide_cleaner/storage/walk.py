@@ -1,0 +1,233 @@
+"""Reading a registry's tree on a filesystem. Nothing here writes, or follows a symbolic link."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Damage, Inventory, Link, Repository, Stat
+from lowtide_cleaner.layout import FOLDERS, LAYER, MANIFEST, TAG, UPLOAD
+from lowtide_cleaner.progress import Advance
+
+_SHA256_LINK_BYTES = len("sha256:") + 64
+# O_NONBLOCK, as opening a named pipe would wait for ever.
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+# All that the registry writes in an item's folder, besides digests' folders and temporary files.
+_KNOWN_FILES = ("link", "data", "startedat")
+_KNOWN_FOLDERS = ("current", "index", "hashstates", *layout.ALGORITHMS)
+
+
+def read_file(path: str, limit: int) -> tuple[bytes, os.stat_result]:
+    descriptor = os.open(path, _READ)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        wanted = min(status.st_size, limit)
+        data = os.read(descriptor, wanted)
+        while len(data) < wanted and (more := os.read(descriptor, wanted - len(data))):
+            data += more
+        return data, status
+    finally:
+        os.close(descriptor)
+
+
+def read_link(folder: str, kind: str, name: str) -> tuple[Link | None, str]:
+    """The link in an item's folder (None if it has none), and what is wrong with it."""
+    path = f"{folder}/{layout.FILES[kind]}"
+    try:
+        if kind == TAG:
+            if not stat.S_ISDIR(os.lstat(f"{folder}/current").st_mode):
+                return Link("", 0), "the link's folder is not a real folder"
+        else:
+            # A link of the right length that named another digest would fail every client's check already.
+            status = os.lstat(path)
+            if status.st_size == _SHA256_LINK_BYTES == len(name) and stat.S_ISREG(status.st_mode):
+                return Link(name, status.st_mtime_ns), ""
+        content, status = read_file(path, 256)
+    except FileNotFoundError:
+        return None, ""
+    except OSError as error:
+        return Link("", 0), f"the link cannot be read: {error.strerror}"
+    target = layout.link_target(content)
+    problem = "" if target else "the link holds no digest" if content else "the link is empty"
+    return Link(target, status.st_mtime_ns), problem
+
+
+def is_known(entry: os.DirEntry[str]) -> bool:
+    """Whether the registry could have written this entry, somewhere in an item's folder."""
+    name = entry.name
+    if entry.is_dir(follow_symlinks=False):
+        return name in _KNOWN_FOLDERS or any(layout.is_digest(f"{a}:{name}") for a in layout.ALGORITHMS)
+    known = name in _KNOWN_FILES or name.endswith(".tmp") or (name.isdigit() and "/hashstates/" in entry.path)
+    return known and entry.is_file(follow_symlinks=False)
+
+
+class Walk:
+    def __init__(self, root: str, inventory: Inventory) -> None:
+        self._root, self._inventory = root, inventory
+        # Folders under blobs/ that can't be looked into. Whether their data exists is not known.
+        self.opaque: set[str] = set()
+
+    def blobs(self) -> None:
+        found = self._inventory.blobs
+        for algorithm, path in self._blob_folders(f"{self._root}/{layout.BLOBS}"):
+            if algorithm not in layout.ALGORITHMS:
+                self._unknown(path)
+                continue
+            for prefix, shard in self._blob_folders(path):
+                for name, folder in self._blob_folders(shard):
+                    digest = f"{algorithm}:{name}"
+                    if name[:2] == prefix and layout.is_digest(digest):
+                        found.add(digest)
+                    else:
+                        self._unknown(folder)
+
+    def repositories(self, advance: Advance) -> None:
+        base = f"{self._root}/{layout.REPOSITORIES}"
+        pending = [base]
+        while pending:
+            folder = pending.pop()
+            repository = Repository(folder[len(base) + 1 :])
+            parts = {}
+            for name, path in self._folders(folder, repository):
+                if name in ("_manifests", "_layers", "_uploads"):
+                    parts[name] = path
+                else:
+                    pending.append(path)
+            if parts:
+                self._repository(repository, parts)
+                advance(1)
+
+    def stat_folder(self, folder: str, repository: Repository | None = None) -> Stat | None:
+        """An upload, or a folder that lacks its file. None if it must be left alone."""
+        try:
+            size, mtime = 0, os.lstat(folder).st_mtime_ns
+            for entry in self._tree(folder):
+                if not is_known(entry):
+                    self._unknown(entry.path, repository)
+                    return None
+                status = entry.stat(follow_symlinks=False)
+                size += status.st_size if entry.name == "data" else 0
+                mtime = max(mtime, status.st_mtime_ns)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            self.damage(folder, f"the folder cannot be read: {error.strerror}")
+            if repository:
+                repository.note().cluttered = True
+            return None
+        return Stat(size, mtime, hollow=True)
+
+    def damage(self, path: str, problem: str) -> None:
+        self._inventory.damage.append(Damage(path[len(self._root) + 1 :], problem))
+
+    def _repository(self, repository: Repository, parts: dict[str, str]) -> None:
+        # Tags, then manifests, then layers: the reverse of a push, so that none is seen without the next.
+        if "_manifests" in parts:
+            below = dict(self._folders(parts["_manifests"], repository))
+            if path := below.pop("tags", ""):
+                self._tags(repository, path)
+            if path := below.pop("revisions", ""):
+                self._digest_links(repository, MANIFEST, path)
+            for path in below.values():
+                self._unknown(path, repository)
+        if FOLDERS[LAYER] in parts:
+            self._digest_links(repository, LAYER, parts[FOLDERS[LAYER]])
+        if FOLDERS[UPLOAD] in parts:
+            for name, path in self._folders(parts[FOLDERS[UPLOAD]], repository, holds_links=False):
+                if not layout.is_upload(name):
+                    self._unknown(path, repository)
+                elif status := self.stat_folder(path, repository):
+                    repository.note().uploads[name] = status
+        if not layout.is_repository(repository.name):
+            # Perhaps set aside by hand. It keeps what it needs.
+            self._unknown(os.path.dirname(next(iter(parts.values()))), repository)
+            repository.note().frozen = True
+        if not repository.size():
+            times = [status.mtime for path in parts.values() if (status := self._stat_bare(path))]
+            repository.note().mtime = max(times, default=0)
+        self._inventory.repositories[repository.name] = repository
+
+    def _stat_bare(self, path: str) -> Stat | None:
+        try:
+            return Stat(0, os.lstat(path).st_mtime_ns)
+        except OSError:
+            return None
+
+    def _tags(self, repository: Repository, folder: str) -> None:
+        for name, path in self._folders(folder, repository):
+            if layout.is_tag(name):
+                self._link(repository, TAG, name, path)
+            else:
+                self._unknown(path, repository)
+                repository.note().frozen = True
+
+    def _digest_links(self, repository: Repository, kind: str, folder: str) -> None:
+        for algorithm, below in self._folders(folder, repository):
+            if algorithm not in layout.ALGORITHMS:
+                self._unknown(below, repository)
+                continue
+            for name, path in self._folders(below, repository):
+                digest = f"{algorithm}:{name}"
+                if layout.is_digest(digest):
+                    self._link(repository, kind, digest, path)
+                else:
+                    self._unknown(path, repository)
+
+    def _link(self, repository: Repository, kind: str, name: str, folder: str) -> None:
+        link, problem = read_link(folder, kind, name)
+        if link:
+            repository.add_link(kind, name, link)
+            if problem:
+                self.damage(f"{folder}/{layout.FILES[kind]}", problem)
+        elif status := self.stat_folder(folder, repository):
+            repository.note().hollow[kind, name] = status.mtime
+
+    def _folders(self, folder: str, repository: Repository, holds_links: bool = True) -> list[tuple[str, str]]:
+        """The real folders in one under repositories/. What can't be seen there might need any blob."""
+        folders, hidden = self._list(folder, repository)
+        if hidden:
+            repository.note().cluttered = True
+            if holds_links:
+                repository.note().frozen = self._inventory.blind = True
+        return folders
+
+    def _blob_folders(self, folder: str) -> list[tuple[str, str]]:
+        folders, hidden = self._list(folder, None)
+        self.opaque.update(hidden)
+        return folders
+
+    def _list(self, folder: str, repository: Repository | None) -> tuple[list[tuple[str, str]], list[str]]:
+        """Names and paths of real folders, and paths that the registry may see into but we can't."""
+        folders, hidden = [], []
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append((entry.name, entry.path))
+                    elif entry.is_symlink():
+                        self.damage(entry.path, "a symbolic link, which the registry follows and Lowtide does not")
+                        hidden.append(entry.path)
+                    else:
+                        self._unknown(entry.path, repository)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self.damage(folder, f"the folder cannot be listed: {error.strerror}")
+            hidden.append(folder)
+        return folders, hidden
+
+    def _tree(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        with os.scandir(folder) as scan:
+            entries = list(scan)
+        for entry in entries:
+            yield entry
+            if entry.is_dir(follow_symlinks=False):
+                yield from self._tree(entry.path)
+
+    def _unknown(self, path: str, repository: Repository | None = None) -> None:
+        self._inventory.unknown.append(path[len(self._root) + 1 :])
+        if repository:
+            repository.note().cluttered = True

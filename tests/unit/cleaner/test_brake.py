@@ -1,0 +1,51 @@
+import pytest
+
+from lowtide_cleaner.planning import brake
+from lowtide_cleaner.planning.plan import Candidate, Plan
+from testbed.images import image, layer
+from testbed.inventories import YOUNG, Store
+
+
+def plan_of(going, managed, referrers=0):
+    candidate = Candidate("app", "v1", "", "unused")
+    candidates = [candidate] * going + [candidate._replace(is_referrer=True)] * referrers
+    return Plan(candidates=candidates, managed_images=managed)
+
+
+@pytest.mark.parametrize(
+    ("going", "managed", "percent"), [(0, 0, 50), (0, 5, 0), (10, 11, 50), (11, 22, 50), (1, 1, 100), (99, 99, 100)]
+)
+def test_a_modest_or_permitted_plan_passes(going, managed, percent):
+    assert brake.too_many(plan_of(going, managed), percent) is None
+
+
+@pytest.mark.parametrize(("going", "managed", "percent"), [(1, 1, 50), (5, 5, 99), (11, 21, 50), (11, 1000, 1)])
+def test_all_images_or_too_large_a_share_are_refused(going, managed, percent):
+    refusal = brake.too_many(plan_of(going, managed), percent)
+    assert (refusal.reason, refusal.exit_code) == ("TooManyDeletions", 3)
+    assert "--max-delete-percent 100" in str(refusal)
+
+
+def test_referrers_do_not_count():
+    assert brake.too_many(plan_of(1, 2, referrers=50), 50) is None
+
+
+def test_unmanaged_images_do_not_dilute_the_share():
+    store = Store()
+    store.push("app:v1", image("managed"))
+    store.push("other/app:v1", image("unmanaged"))
+    assert "every managed image (1)" in str(brake.too_many(store.plan(), 50))
+
+
+def test_old_blobs_without_any_repository_are_refused():
+    store = Store()
+
+    def refusal():
+        return brake.no_repositories(store.inventory(), store.plan())
+
+    store.upload(layer("first push under way"), at=YOUNG)
+    assert refusal() is None
+    store.upload(layer("old"))
+    assert refusal().reason == "NoRepositories"
+    store.push("app:v1", image("a"))
+    assert refusal() is None
