@@ -1,0 +1,109 @@
+"""A run's folder in storage: its journal, its quarantine and its commit record.
+
+The journal is durable before anything moves. Until the commit record exists the only way out is back; from then on
+it is forward.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lowtide_cleaner import layout, records
+from lowtide_cleaner.inventory import Damage
+from lowtide_cleaner.layout import Item
+from lowtide_cleaner.progress import progress
+from lowtide_cleaner.storage import Guard, Storage
+
+RUNS = f"{layout.OWN}/runs"
+_JOURNAL, _COMMIT = "journal.json.gz", "commit.json"
+_ITEM_TYPES = [str, str, str, int, str, int]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Times are in seconds since the epoch."""
+
+    time: float
+    keep_until: float
+
+
+class Journal:
+    def __init__(self, storage: Storage, run: str, items: list[Item], emptied: list[str]) -> None:
+        self.storage, self.run, self.items, self.emptied = storage, run, items, emptied
+        self.quarantine = storage.quarantine(f"{RUNS}/{run}/quarantine")
+        self.commit: Commit | None = None
+
+    @classmethod
+    def find_all(cls, storage: Storage) -> list["Journal"]:
+        """Oldest first."""
+        return [cls._load(storage, run) for run in storage.children(RUNS)]
+
+    @classmethod
+    def _load(cls, storage: Storage, run: str) -> "Journal":
+        path = f"{RUNS}/{run}/{_JOURNAL}"
+        # A run that died before its journal was written, or after it was removed, has an empty quarantine.
+        record = records.read_record(storage, path, items=list, emptied=list) or {"items": [], "emptied": []}
+        if not all(map(_is_item, record["items"])) or not all(map(_is_repository, record["emptied"])):
+            raise records.unreadable(storage, path)
+        journal = cls(storage, run, [Item(*fields) for fields in record["items"]], record["emptied"])
+        if max(journal.quarantine.contents(), default=-1) >= len(journal.items):
+            raise records.unreadable(storage, path)
+        if commit := records.read_record(storage, journal._path(_COMMIT), time=(int, float), keepUntil=(int, float)):
+            journal.commit = Commit(commit["time"], commit["keepUntil"])
+        return journal
+
+    def write(self) -> None:
+        records.write_record(self.storage, self._path(_JOURNAL), {"items": self.items, "emptied": self.emptied})
+
+    def select(self, numbers: set[int]) -> dict[int, Item]:
+        """In the order of removal."""
+        return {number: self.items[number] for number in sorted(numbers)}
+
+    def held(self) -> dict[int, Item]:
+        return self.select(self.quarantine.contents())
+
+    def put_back(self, numbers: set[int], guard: Guard) -> None:
+        """Blobs first and tags last, so that nothing is findable before it is whole."""
+        self.quarantine.move_out(dict(reversed(self.select(numbers).items())), guard)
+
+    def roll_back(self, guard: Guard) -> int:
+        """Returns how many items came back."""
+        numbers = self.quarantine.contents()
+        self.put_back(numbers, guard)
+        self._close()
+        return len(numbers)
+
+    def write_commit(self, commit: Commit) -> None:
+        self.quarantine.sync()
+        records.write_record(self.storage, self._path(_COMMIT), {"time": commit.time, "keepUntil": commit.keep_until})
+        self.commit = commit
+
+    def is_committed(self) -> bool:
+        return self.storage.read(self._path(_COMMIT)) is not None
+
+    def tidy(self, guard: Guard) -> None:
+        self.storage.tidy(self.items, self.emptied, guard)
+
+    def purge(self, guard: Guard) -> tuple[int, list[Damage]]:
+        """Returns the bytes freed, and what is left for the next run to try again."""
+        held = self.held()
+        with progress("Deleting", len(held)) as advance:
+            freed, damage = self.quarantine.purge(held, guard, advance)
+        if not damage:
+            self._close()
+        return freed, damage
+
+    def _close(self) -> None:
+        self.quarantine.close()
+        self.storage.remove(self._path(_JOURNAL), RUNS)
+        self.storage.remove(self._path(_COMMIT), RUNS)
+
+    def _path(self, name: str) -> str:
+        return f"{RUNS}/{self.run}/{name}"
+
+
+def _is_item(fields: Any) -> bool:
+    return isinstance(fields, list) and list(map(type, fields)) == _ITEM_TYPES and Item(*fields).is_valid()
+
+
+def _is_repository(name: Any) -> bool:
+    return isinstance(name, str) and bool(layout.is_repository(name))

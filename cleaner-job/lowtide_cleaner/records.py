@@ -1,0 +1,50 @@
+"""Lowtide's own files in storage: JSON objects with a format version."""
+
+import gzip
+import json
+import zlib
+from typing import Any
+
+from lowtide.errors import Refused
+from lowtide_cleaner.storage import Storage
+
+VERSION = 1
+
+
+def encode(path: str, record: dict[str, Any]) -> bytes:
+    data = json.dumps({"version": VERSION, **record}, separators=(",", ":")).encode()
+    return gzip.compress(data, compresslevel=1) if path.endswith(".gz") else data
+
+
+def write_record(storage: Storage, path: str, record: dict[str, Any]) -> None:
+    storage.write(path, encode(path, record))
+
+
+def read_record(storage: Storage, path: str, **fields: type | tuple[type, ...]) -> dict[str, Any] | None:
+    """None if there is no such file. `fields` are the keys that it must have, with their types."""
+    data = storage.read(path)
+    if data is None:
+        return None
+    try:
+        record = json.loads(gzip.decompress(data) if path.endswith(".gz") else data)
+    except (ValueError, OSError, EOFError, zlib.error, RecursionError):
+        record = None
+    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
+        raise unreadable(storage, path)
+    if record["version"] != VERSION:
+        raise Refused(
+            "NewerFormat",
+            f"{storage.location}/{path} has format version {record['version']}, and this release reads {VERSION}. "
+            "Run the release that wrote it, or a later one.",
+        )
+    if not all(isinstance(record.get(key), kind) for key, kind in fields.items()):
+        raise unreadable(storage, path)
+    return record
+
+
+def unreadable(storage: Storage, path: str) -> Refused:
+    return Refused(
+        "RecordDamaged",
+        f"Lowtide's own file {storage.location}/{path} is damaged or missing. Restore it from a backup, "
+        "or follow RecordDamaged in the runbook.",
+    )

@@ -1,0 +1,84 @@
+"""Asking a running registry about a blob."""
+
+import json
+import re
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
+
+import urllib3
+
+from lowtide.errors import ConfigError, Refused
+
+_TIMEOUT = urllib3.Timeout(connect=5, read=15)
+
+
+@dataclass
+class Registry:
+    url: str
+    ca_file: Path | None = None
+    credentials: tuple[str, str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            self._tls = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise ConfigError(f"Cannot load the CA file {self.ca_file}: {error.strerror}. Give a PEM file.") from None
+        self._basic = {}
+        if self.credentials:
+            self._basic = urllib3.make_headers(basic_auth=":".join(self.credentials), basic_auth_encoding="utf-8")
+        self._authorization = self._basic
+
+    def has_blob(self, repository: str, digest: str) -> bool:
+        """On a fresh connection, so that a load balancer picks a replica anew.
+
+        A redirect counts as yes and is not followed: with S3, a stale cache redirects to data that is gone.
+        """
+        url = f"{self.url}/v2/{repository}/blobs/{digest}"
+        response = self._send("HEAD", url, self._authorization)
+        challenge = response.headers.get("WWW-Authenticate", "")
+        if response.status == 401 and challenge.lower().startswith("bearer "):
+            self._authorization = self._token(challenge, repository)
+            response = self._send("HEAD", url, self._authorization)
+        if response.status in (401, 403):
+            raise self._denied(response.status)
+        if response.status != 404 and not 200 <= response.status < 400:
+            raise Refused(
+                "RegistryUnreachable",
+                f"The registry at {self.url} answered {response.status}. Check the URL's scheme and port, and its log.",
+            )
+        return response.status != 404
+
+    def _token(self, challenge: str, repository: str) -> dict[str, str]:
+        fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        realm = fields.get("realm", "")
+        # Credentials meant for TLS don't go out in the clear.
+        if urlsplit(realm).scheme not in ("https", urlsplit(self.url).scheme):
+            raise self._denied(401)
+        query = urlencode({"service": fields.get("service", ""), "scope": f"repository:{repository}:pull"})
+        response = self._send("GET", f"{realm}{'&' if '?' in realm else '?'}{query}", self._basic)
+        try:
+            body = json.loads(response.data)
+            token = body.get("token") or body["access_token"]
+        except (ValueError, KeyError, AttributeError):
+            raise self._denied(response.status) from None
+        return {"authorization": f"Bearer {token}"}
+
+    def _send(self, method: str, url: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        try:
+            with urllib3.PoolManager(ssl_context=self._tls) as pool:
+                return pool.request(method, url, headers=headers, timeout=_TIMEOUT, retries=False, redirect=False)
+        except urllib3.exceptions.HTTPError as error:
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            fix = "Set registry.caFile to its CA" if untrusted else "Check the URL, and that the registry is running"
+            raise Refused(
+                "RegistryUnreachable", f"Cannot reach the registry at {self.url}: {error.__cause__ or error}. {fix}."
+            ) from None
+
+    def _denied(self, status: int) -> Refused:
+        return Refused(
+            "RegistryDenied",
+            f"The registry at {self.url} answered {status} to {'our' if self.credentials else 'a request without'} "
+            "credentials. Set registry.username and registry.passwordFile to an account that may pull.",
+        )

@@ -1,0 +1,68 @@
+"""What a run needs from the world around the storage. This is the version without a cluster."""
+
+from collections.abc import Callable, Sequence
+
+from lowtide.errors import Refused
+from lowtide.window import Phase
+from lowtide_cleaner.canary import TRIES, Ask, Canary
+from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.rules import Judge, Rules
+from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.storage import Storage
+
+
+class Surroundings:
+    """`url` and `ask` reach the registry. Without them it is stopped, so nothing can race the run."""
+
+    def __init__(
+        self, judge: Judge, url: str = "", ask: Ask | None = None, confirm: Callable[[Plan], bool] | None = None
+    ) -> None:
+        self.usage = Usage()
+        self._judge, self._url, self._ask, self._confirm = judge, url, ask, confirm
+
+    @property
+    def takes_writes(self) -> bool:
+        """Whether a push may race the move."""
+        return self._ask is not None
+
+    def guard(self) -> None:
+        """Raises once the run has lost its right to remove anything."""
+
+    def enter(self, phase: Phase) -> None:
+        """Tells others of the phase."""
+
+    def preflight(self, storage: Storage) -> None:
+        if self._ask and Canary(storage, self._url).is_cached(self._askers()):
+            raise Refused(
+                "RegistryCaches",
+                f"The registry at {self._url} caches blob descriptors, so after a sweep it would accept pushes that "
+                "lack their layers. Remove storage.cache.blobdescriptor from its config (or set "
+                'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.',
+            )
+
+    def read_usage(self, inventory: Inventory) -> None:
+        """Fills `usage`, and keeps it growing from then on."""
+
+    def refresh_usage(self, thorough: bool) -> None:
+        """Brings `usage` up to date: nearly, or if `thorough`, to a moment after this call began."""
+
+    def rules(self, cutoff: int) -> Rules:
+        return Rules(self._judge, cutoff)
+
+    def approve(self, plan: Plan) -> bool:
+        """Raises if the plan must not go ahead. Returns whether time has passed, so that it may be out of date."""
+        return bool(self._confirm and self._confirm(plan))
+
+    def drain(self) -> bool:
+        """Returns once nobody is known to be writing, and says whether it had to wait."""
+        return False
+
+    def after_move(self) -> None:
+        """Makes sure that the registry sees the move."""
+
+    def before_commit(self) -> None:
+        """The last chance to refuse."""
+
+    def _askers(self) -> Sequence[Ask]:
+        return [self._ask] * TRIES if self._ask else []
