@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from lowtide.errors import EXIT_DAMAGE, LowtideError, Refused
@@ -29,6 +31,19 @@ class Outcome:
     damage: list[Damage] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     capacity: Capacity | None = None
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Makes an error the outcome. A bug is noted as well, and raised on."""
+        try:
+            yield
+        except LowtideError as error:
+            self.error = error
+        except OSError as error:
+            self.error = LowtideError.of(error)
+        except Exception as error:
+            self.error = LowtideError(f"Lowtide has a bug: {type(error).__name__}. The log has the traceback.")
+            raise
 
     @property
     def holder(self) -> str:

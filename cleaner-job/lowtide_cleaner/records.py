@@ -6,9 +6,11 @@ import zlib
 from typing import Any
 
 from lowtide.errors import Refused
+from lowtide_cleaner import layout
 from lowtide_cleaner.storage import Storage
 
 VERSION = 1
+CLUSTER = f"{layout.OWN}/cluster.json"
 
 
 def encode(path: str, record: dict[str, Any]) -> bytes:

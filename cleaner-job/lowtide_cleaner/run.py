@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lowtide import defaults
 from lowtide.errors import LowtideError
@@ -20,6 +21,9 @@ from lowtide_cleaner.progress import progress
 from lowtide_cleaner.storage import Guard, Storage
 from lowtide_cleaner.surroundings import Surroundings
 
+if TYPE_CHECKING:
+    from lowtide.config import GcConfig
+
 log = logging.getLogger(__name__)
 
 _NANOSECONDS = 1_000_000_000
@@ -34,6 +38,10 @@ class Options:
     undo_window: float = 0.0
     allow_no_repositories: bool = False
 
+    @classmethod
+    def of(cls, gc: "GcConfig") -> "Options":
+        return cls(gc.min_age, gc.settle, gc.undo_window)
+
 
 def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now: int) -> tuple[Inventory, Plan]:
     """Reads the store, then the cluster: an image that is pushed and put to use in between is not in the plan."""
@@ -41,7 +49,9 @@ def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now
     surroundings.read_usage(inventory)
     survey.read_named_blobs(inventory, list(surroundings.usage.digests), storage.read_blobs)
     rules = surroundings.rules(now - round(options.min_age * _NANOSECONDS))
-    return inventory, make_plan(inventory, surroundings.usage, rules, lambda blobs: storage.stat_blobs(blobs, inventory))
+    return inventory, make_plan(
+        inventory, surroundings.usage, rules, lambda blobs: storage.stat_blobs(blobs, inventory)
+    )
 
 
 class Run:
@@ -52,22 +62,27 @@ class Run:
         self._keep_until = 0.0
 
     def execute(self) -> None:
+        try:
+            self._collect()
+        finally:
+            self._outcome.capacity = self._storage.capacity()
+
+    def _collect(self) -> None:
         with self._storage.lock(self._outcome.holder) as self._lock_guard:
             now = self._storage.now()
             self._recover()
             self._surroundings.preflight(self._storage)
-            usage_version = self._surroundings.usage.version
             self._inventory, plan = plan_for(self._storage, self._surroundings, self._options, now)
             self._outcome.damage += plan.damage
             self._outcome.unknown = plan.unknown
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(self._inventory, plan)):
                 raise refusal
+            stale = self._surroundings.approve(plan)
             if plan.items:
                 log.info("Plan: remove %s, %s", format_count(len(plan.candidates), "image"), format_bytes(plan.bytes))
-                self._carry_out(plan, usage_version)
+                self._carry_out(plan, stale)
             else:
                 self._storage.tidy([], plan.emptied, self._guard)
-            self._outcome.capacity = self._storage.capacity()
 
     def _guard(self) -> None:
         self._lock_guard()
@@ -82,13 +97,12 @@ class Run:
                 count = journal.roll_back(self._lock_guard)
                 log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
 
-    def _carry_out(self, plan: Plan, usage_version: int) -> None:
-        stale = self._surroundings.approve(plan)
+    def _carry_out(self, plan: Plan, stale: bool) -> None:
         journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied)
         try:
             self._guard()
             journal.write()
-            moved = self._sweep(journal, stale, usage_version)
+            moved = self._sweep(journal, stale)
             self._surroundings.before_commit()
             self._guard()
             interrupts.disarm()
@@ -106,9 +120,10 @@ class Run:
         self._surroundings.enter(Phase.PURGING)
         self._finish(journal, commit)
 
-    def _sweep(self, journal: Journal, stale: bool, usage_version: int) -> set[int]:
+    def _sweep(self, journal: Journal, stale: bool) -> set[int]:
         """Returns the items that are in quarantine and that nothing needs."""
         surroundings, doomed = self._surroundings, dict(enumerate(journal.items))
+        usage_version = surroundings.usage.version
         stale |= surroundings.drain()
         surroundings.refresh_usage(thorough=False)
         if stale or surroundings.usage.version != usage_version:

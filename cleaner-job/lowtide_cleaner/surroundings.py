@@ -16,7 +16,7 @@ class Surroundings:
     """`url` and `ask` reach the registry. Without them it is stopped, so nothing can race the run."""
 
     def __init__(
-        self, judge: Judge, url: str = "", ask: Ask | None = None, confirm: Callable[[Plan], bool] | None = None
+        self, judge: Judge, url: str = "", ask: Ask | None = None, confirm: Callable[[Plan], None] | None = None
     ) -> None:
         self.usage = Usage()
         self._judge, self._url, self._ask, self._confirm = judge, url, ask, confirm
@@ -42,7 +42,7 @@ class Surroundings:
             )
 
     def read_usage(self, inventory: Inventory) -> None:
-        """Fills `usage`, and keeps it growing from then on."""
+        """Fills `usage`."""
 
     def refresh_usage(self, thorough: bool) -> None:
         """Brings `usage` up to date: nearly, or if `thorough`, to a moment after this call began."""
@@ -52,7 +52,10 @@ class Surroundings:
 
     def approve(self, plan: Plan) -> bool:
         """Raises if the plan must not go ahead. Returns whether time has passed, so that it may be out of date."""
-        return bool(self._confirm and self._confirm(plan))
+        if not (self._confirm and plan.items):
+            return False
+        self._confirm(plan)
+        return True
 
     def drain(self) -> bool:
         """Returns once nobody is known to be writing, and says whether it had to wait."""

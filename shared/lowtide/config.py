@@ -68,6 +68,9 @@ class Config(Model):
     profiles: tuple[str, ...] = ()
     gc: GcConfig = GcConfig()
 
+    def with_gc(self, **values: object) -> "Config":
+        return self.model_copy(update={"gc": self.gc.model_copy(update=values)})
+
     @field_validator("profiles")
     @classmethod
     def _profile_files_beside_config(cls, entries: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:

@@ -8,6 +8,11 @@ class LowtideError(Exception):
 
     exit_code = 1
 
+    @staticmethod
+    def of(error: OSError) -> "LowtideError":
+        where = f"{error.filename}: " if error.filename else ""
+        return LowtideError(f"{where}{error.strerror or error}. Check the storage and its permissions, and run again.")
+
 
 class ConfigError(LowtideError):
     """The command line, the config file or a file that it names is wrong."""

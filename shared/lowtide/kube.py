@@ -8,7 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
@@ -129,6 +129,12 @@ class Kube:
         """Whether the kind exists in this version."""
         listing = self.find(resource.path().rpartition("/")[0]) or {"resources": []}
         return any(entry["name"] == resource.plural for entry in listing["resources"])
+
+    def other_version(self, resource: Resource) -> Resource | None:
+        """The kind in a version that the cluster does serve."""
+        group = self.find(f"/apis/{resource.group}") if resource.group else None
+        versions = [replace(resource, api_version=entry["groupVersion"]) for entry in (group or {}).get("versions", [])]
+        return next(filter(self.serves, versions), None)
 
     def pages(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Page]:
         """A consistent list, to the last page or an ApiError."""

@@ -69,6 +69,8 @@ class Kind(KindName):
     postpone: Postponing | None = None
     # Whether the object is writing to the registry, so that a run waits for it.
     provisioning: Expression[bool] | None = None
+    # Whether its writer Pod waits for a user, perhaps for ever, so that a run waits for neither.
+    idle: Expression[bool] | None = None
 
 
 class WriterPods(Model):

@@ -30,8 +30,7 @@ class References:
         self._cached = lru_cache(maxsize=1 << 16)(self.spelled_in)
 
     def add_object(self, kind: str, obj: dict[str, Any]) -> None:
-        meta = obj.get("metadata") or {}
-        user, usage = Owner(kind, meta.get("namespace", ""), meta.get("name", "")), self._usage
+        user, usage = Owner.of(kind, obj), self._usage
         for path, key, text in _strings(obj):
             find = self._cached if len(text) <= _CACHED_LENGTH else self.spelled_in
             tags, digests = find(text, key[-6:].lower().endswith(("image", "images")))

@@ -1,7 +1,8 @@
 """What the cluster refers to."""
 
+from copy import copy
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 # Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image.
 MAX_USERS = 10
@@ -12,6 +13,11 @@ class Owner(NamedTuple):
     kind: str
     namespace: str
     name: str
+
+    @classmethod
+    def of(cls, kind: str, obj: dict[str, Any]) -> "Owner":
+        meta = obj.get("metadata") or {}
+        return cls(kind, meta.get("namespace", ""), meta.get("name", ""))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
@@ -43,6 +49,9 @@ class Usage:
             self.version += 1
         elif len(uses) < MAX_USERS and all(known.user != use.user for known in uses):
             uses.append(use)
+
+    def copy(self) -> "Usage":
+        return Usage(**{name: copy(value) for name, value in vars(self).items()})
 
     def of_tag(self, repository: str, tag: str) -> list[Use] | None:
         return self.tags.get((repository, tag)) or self.owned_tags.get(tag)

@@ -23,7 +23,7 @@ kinds:
         object.?status.?conditions.orValue([]).exists(c, c.?type.orValue('') == 'Ready' &&
           (c.?status.orValue('') == 'True' || c.?reason.orValue('') in ['Ready', 'ProvisioningFailed']))
       status: {phase: Pending}
-    # An uploader that waits for its user has another reason. It can wait for ever, so nobody drains on it.
+    idle: &idle object.?status.?phase.orValue('') == 'WaitForUserUpload'
     provisioning: &provisioning >-
       !has(object.metadata.deletionTimestamp) &&
       object.?status.?phase.orValue('') != 'WaitForUserUpload' &&
@@ -44,6 +44,7 @@ kinds:
         !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ||
           object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$'))
     postpone: *always
+    idle: *idle
     provisioning: *provisioning
 
   - apiVersion: virtualization.deckhouse.io/v1alpha2
@@ -58,6 +59,7 @@ kinds:
       when: object.?spec.?dataSource.?type.orValue('') in ['HTTP', 'ContainerImage', 'Upload']
       settled: *settled
       status: {phase: Pending}
+    idle: *idle
     provisioning: *provisioning
 
 writerPods:

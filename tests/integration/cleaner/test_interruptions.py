@@ -62,8 +62,8 @@ def test_a_holder_whose_lease_was_taken_stops_and_leaves_the_new_window_alone(cl
 
 @pytest.mark.parametrize("during", ["Draining", "Settling"])
 def test_sigterm_rolls_back_resumes_and_releases(cluster, api, registry, scene, during):
-    held = api.create(pod("held").writer().gated())
     run = scene.start_draining() if during == "Draining" else scene.start(during, gc={"settle": "1h"})
+    held = api.create(pod("held").writer().gated())
     run.signal(signal.SIGTERM)
     result = run.result(30).expect(1).json
     assert (result["result"], result["freedBytes"]) == ("Failed", 0)

@@ -26,7 +26,7 @@ def check(lowtide, **options):
 
 
 def assert_only_these_go(scene, registry, lowtide, going, staying):
-    scene.store(*going, *staying)
+    scene.store(*(ref for ref in (*going, *staying) if not images.tag_link(registry.root, *images.split(ref)).exists()))
     planned = [f"{candidate['repository']}:{candidate['tag']}" for candidate in check(lowtide)["candidates"]]
     assert sorted(planned) == sorted([scene.garbage, *going])
     scene.clean()

@@ -65,7 +65,8 @@ def test_a_run_waits_for_a_writer_pod_to_finish(cluster, api, scene):
 def test_a_run_waits_for_nobody_who_is_not_writing(api, controller, scene):
     uploader = api.create(virtual_image("upload", source="Upload"))
     api.wait(uploader, lambda stored: stored.get("status", {}).get("phase") == "WaitForUserUpload", "the uploader")
-    for obj in (pod("done").writer().succeeded(), pod("held").writer().gated(), pod("reader").running()):
+    queued = pod("queued").writer().with_(spec={"schedulingGates": [{"name": "example.com/queue"}]})
+    for obj in (pod("done").writer().succeeded(), queued, pod("reader").running()):
         api.create(obj)
     scene.clean(gc={"drainTimeout": "2s"})
     scene.assert_cleaned()
@@ -73,9 +74,10 @@ def test_a_run_waits_for_nobody_who_is_not_writing(api, controller, scene):
 
 def test_a_drain_time_out_names_the_writers_and_resumes_work(cluster, api, scene):
     api.create(virtual_disk("slow").provisioning())
-    api.create(pod("build").writer().running())
+    run = scene.start_draining(gc={"drainTimeout": "4s"})
     held = api.create(pod("held").writer().gated())
-    message = scene.refused("DrainTimeout", gc={"drainTimeout": "1s"})
+    message = run.result().expect(3).json["message"]
+    scene.assert_untouched()
     assert "VirtualDisk default/slow" in message
     assert "Pod default/build" in message
     assert "default/held" not in message

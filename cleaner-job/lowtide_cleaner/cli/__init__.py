@@ -1,0 +1,31 @@
+"""The `lowtide` command. Each subcommand's module is imported when it is called, as the imports are slow."""
+
+import importlib
+
+import click
+
+from lowtide_cleaner.cli.invocation import Group, common_options
+
+# Each is `cli/<module>.py`, which has a command of that name.
+_MODULES = {"gc": "gc", "window": "window"}
+
+
+class _Lowtide(Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _MODULES:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return command
+
+
+@click.group("lowtide", cls=_Lowtide, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lowtide")
+@common_options
+def main() -> None:
+    """Frees an OCI registry's storage by deleting what the cluster no longer uses.
+
+    Exit codes: 0 done, 1 failed, 2 bad usage or config, 3 refused with nothing deleted, 4 done but damage found.
+    """

@@ -1,0 +1,150 @@
+"""`lowtide gc check`, `gc auto-cleanup` and `gc run`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from lowtide import defaults
+from lowtide.errors import EXIT_DAMAGE
+from lowtide.urls import registry_url
+from lowtide_cleaner import interrupts, records, reports
+from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, pass_invocation
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.rules import delete_untagged as untagged_rule
+from lowtide_cleaner.planning.rules import manage_nothing
+from lowtide_cleaner.preview import Preview, preview
+from lowtide_cleaner.run import Options, Run
+from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage.filesystem import FilesystemStorage
+from lowtide_cleaner.surroundings import Surroundings
+
+log = logging.getLogger(__name__)
+
+_allow_no_repositories = click.option(
+    "--allow-no-repositories", is_flag=True, help="Go on though the storage holds blobs and no repository."
+)
+
+
+@click.group()
+@common_options
+def gc() -> None:
+    """Show or collect the garbage."""
+
+
+@gc.command()
+@common_options
+@pass_invocation
+def check(invocation: Invocation) -> None:
+    """Print what a run would remove. Changes nothing."""
+    from lowtide_cleaner.cluster.cleanup import check_cluster
+
+    _show(invocation, check_cluster(storage=invocation.storage, cluster=invocation.cluster))
+
+
+@gc.command("auto-cleanup")
+@click.option("--adopt", is_flag=True, help="Make this cluster the owner of a store that belongs to another.")
+@click.option("--max-delete-percent", type=click.FloatRange(0, 100), metavar="N", help="Overrides the config's brake.")
+@_allow_no_repositories
+@common_options
+@pass_invocation
+def auto_cleanup(
+    invocation: Invocation, adopt: bool, max_delete_percent: float | None, allow_no_repositories: bool
+) -> None:
+    """Take the Lease, remove what the cluster does not use, and free the space."""
+    from lowtide_cleaner.cluster.cleanup import clean
+    from lowtide_cleaner.opening import open_registry
+
+    if max_delete_percent is not None:
+        invocation.config = invocation.config.with_gc(max_delete_percent=max_delete_percent)
+    storage, registry = invocation.storage, open_registry(invocation.config.registry)
+    options = replace(Options.of(invocation.config.gc), allow_no_repositories=allow_no_repositories)
+    invocation.conclude(clean(invocation.cluster, storage, registry, options, adopt))
+
+
+@gc.command()
+@click.option("--root", type=Path, metavar="DIR", help="The registry's root directory, which holds docker/.")
+@click.option("--registry-config", type=Path, metavar="FILE", help="The registry's config file, in place of --root.")
+@click.option("--offline", is_flag=True, help="The registry is stopped: no canary and no settling.")
+@click.option("--registry-url", "url", metavar="URL", help="The address of the running registry.")
+@click.option("--delete-untagged", is_flag=True, help="Also remove manifests that no tag leads to.")
+@click.option("--min-age", type=Duration(), help="Keep what is younger [default: 1h].")
+@click.option("--settle", type=Duration(), help="How long to wait for racing pushes [default: 30s].")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@_allow_no_repositories
+@common_options
+@pass_invocation
+def run(
+    invocation: Invocation,
+    root: Path | None,
+    registry_config: Path | None,
+    offline: bool,
+    url: str | None,
+    delete_untagged: bool,
+    min_age: float | None,
+    settle: float | None,
+    dry_run: bool,
+    yes: bool,
+    allow_no_repositories: bool,
+) -> None:
+    """Collect without a cluster, in place of `registry garbage-collect`."""
+    if offline == bool(url) and (url or not dry_run):
+        raise click.UsageError("Give either --offline, if the registry is stopped, or --registry-url.")
+    storage = _storage(invocation, root, registry_config)
+    options = Options.of(invocation.config.gc) if invocation.has_config else Options()
+    options = replace(
+        options,
+        min_age=options.min_age if min_age is None else min_age,
+        settle=options.settle if settle is None else settle,
+        allow_no_repositories=allow_no_repositories,
+    )
+    judge = untagged_rule if delete_untagged else manage_nothing
+    if delete_untagged and storage.read(records.CLUSTER):
+        log.warning("A cluster uses this store, and `gc run` can't see what it refers to by digest")
+    if dry_run:
+        _show(invocation, preview(storage, Surroundings(judge), options))
+
+    def ask(plan: Plan) -> None:
+        click.echo(reports.plan_text(plan), err=True)
+        confirm("Go ahead?")
+
+    surroundings = Surroundings(judge, confirm=None if yes else ask)
+    if url:
+        from lowtide_cleaner.opening import open_registry
+
+        try:
+            registry = open_registry(invocation.config.registry, registry_url(url))
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--registry-url") from None
+        surroundings = Surroundings(judge, registry.url, registry.has_blob, None if yes else ask)
+    outcome = Outcome()
+    with (
+        interrupts.armed(invocation.config.gc.timeout if invocation.has_config else defaults.TIMEOUT),
+        outcome.catching(),
+    ):
+        Run(storage, surroundings, options, outcome).execute()
+    invocation.conclude(outcome)
+
+
+def _storage(invocation: Invocation, root: Path | None, registry_config: Path | None) -> Storage:
+    if root and not registry_config:
+        return FilesystemStorage(root)
+    if root or not (registry_config or invocation.has_config):
+        raise click.UsageError("Give either --root or --registry-config.")
+    from lowtide_cleaner.opening import open_storage, storage_of_registry
+
+    return open_storage(storage_of_registry(registry_config)) if registry_config else invocation.storage
+
+
+def _show(invocation: Invocation, found: Preview) -> NoReturn:
+    invocation.show(
+        lambda: reports.plan_json(found.plan, found.capacity, found.warnings),
+        lambda: reports.plan_text(found.plan, found.capacity),
+    )
+    for warning in found.warnings:
+        log.warning("%s", warning)
+    click.get_current_context().exit(EXIT_DAMAGE if found.plan.damage else 0)

@@ -1,0 +1,165 @@
+"""What every command shares: its options, its output and its errors."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from lowtide import logs
+from lowtide.errors import LowtideError, Refused
+from lowtide.units import parse_duration
+from lowtide_cleaner import reports
+from lowtide_cleaner.outcome import Outcome
+
+if TYPE_CHECKING:
+    from lowtide.config import Config
+    from lowtide.kube import Kube
+    from lowtide_cleaner.cluster.surroundings import Cluster
+    from lowtide_cleaner.storage import Storage
+
+log = logging.getLogger(__name__)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Invocation:
+    config_file: Path | None = None
+    context: str | None = None
+    output: str = "text"
+
+    @property
+    def has_config(self) -> bool:
+        return bool(self.config_file or os.environ.get("LOWTIDE_CONFIG"))
+
+    @cached_property
+    def config(self) -> "Config":
+        from lowtide.config import load_config
+
+        return load_config(Path(self.config_file or os.environ["LOWTIDE_CONFIG"]) if self.has_config else None)
+
+    @cached_property
+    def kube(self) -> "Kube":
+        from lowtide.kube import Kube
+
+        return Kube.connect(self.config.namespace, self.context)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from lowtide.profiles import load_profiles
+        from lowtide_cleaner.cluster.surroundings import Cluster
+
+        return Cluster(profiles=load_profiles(self.config.profiles), config=self.config, kube=self.kube)
+
+    @cached_property
+    def storage(self) -> "Storage":
+        from lowtide_cleaner.opening import open_storage
+
+        return open_storage(self.config.registry.storage)
+
+    def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
+        if self.output == "json":
+            click.echo(json.dumps(data(), indent=2 if sys.stdout.isatty() else None))
+        elif shown := text():
+            click.echo(shown)
+
+    def conclude(self, outcome: Outcome) -> NoReturn:
+        """Reports a run, and exits with its code."""
+        if logs.wants_json() and self.output == "text":
+            _log_outcome(outcome)
+        else:
+            self.show(
+                lambda: reports.outcome_json(outcome), lambda: "" if outcome.error else reports.outcome_text(outcome)
+            )
+        if outcome.error:
+            _tell(outcome.error)
+        sys.exit(outcome.exit_code)
+
+    def fail(self, error: LowtideError) -> NoReturn:
+        outcome = Outcome(error=error)
+        self.show(lambda: {"result": outcome.result, "reason": outcome.reason, "message": outcome.message}, str)
+        _tell(error)
+        sys.exit(error.exit_code)
+
+
+pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+
+
+class Group(click.Group):
+    """Turns errors into one message and an exit code."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logs.configure()
+        invocation = ctx.ensure_object(Invocation)
+        try:
+            return super().invoke(ctx)
+        except LowtideError as error:
+            invocation.fail(error)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            invocation.fail(LowtideError.of(error))
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def common_options(command: F) -> F:
+    """They are taken before or after the subcommand."""
+
+    def remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        if value is not None:
+            setattr(ctx.ensure_object(Invocation), str(param.name), value)
+
+    shared: dict[str, Any] = {"callback": remember, "expose_value": False}
+    for option in (
+        click.option("-o", "--output", type=click.Choice(["text", "json"]), help="The result's format.", **shared),
+        click.option("--context", metavar="NAME", help="The kubeconfig context.", **shared),
+        click.option(
+            "--config", "config_file", metavar="FILE", help="The config file [env: LOWTIDE_CONFIG].", **shared
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def confirm(question: str, flag: str = "--yes") -> None:
+    try:
+        agreed = click.confirm(question, err=True)
+    except click.Abort:
+        click.echo(err=True)
+        agreed = False
+    if not agreed:
+        raise Refused("NotConfirmed", f"Not confirmed, so nothing was deleted. Answer y, or give {flag}.")
+
+
+def _tell(error: LowtideError) -> None:
+    label = f"Refused ({error.reason})" if isinstance(error, Refused) else "Error"
+    if logs.wants_json():
+        log.error("%s: %s", label, error)
+    else:
+        click.echo(f"{label}: {logs.printable(str(error))}", err=True)
+
+
+def _log_outcome(outcome: Outcome) -> None:
+    for image in outcome.removed:
+        log.info("Removed %s (%s, %s bytes): %s", image.name, image.digest, image.bytes, image.reason)
+    for damage in outcome.damage:
+        log.warning("Damage at %s: %s", *damage)
+    for path in outcome.unknown:
+        log.warning("Not the registry's, and left alone: %s", path)
+    if not outcome.error:
+        log.info("%s", outcome.message)

@@ -1,0 +1,135 @@
+"""The cluster as a run's surroundings."""
+
+import logging
+import time
+from dataclasses import dataclass
+
+from lowtide.config import Config
+from lowtide.errors import Refused
+from lowtide.kube import Kube
+from lowtide.profiles import Profile
+from lowtide.units import format_duration
+from lowtide.window import Phase
+from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.reading import Reader, or_refuse
+from lowtide_cleaner.cluster.record import LISTED, Record
+from lowtide_cleaner.cluster.writers import Writers
+from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.planning import brake
+from lowtide_cleaner.planning.ownership import Ownership
+from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.rules import Rules, manage_nothing
+from lowtide_cleaner.registry import Registry
+from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.surroundings import Surroundings
+
+log = logging.getLogger(__name__)
+
+_DRAIN_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Cluster:
+    kube: Kube
+    config: Config
+    profiles: list[Profile]
+
+    def other_collector(self) -> Refused | None:
+        for profile in self.profiles:
+            for sign in profile.other_collectors:
+                with or_refuse(f"whether {profile.name}'s own collector is at work"):
+                    found = self.kube.find(sign.resource.path(sign.namespace, sign.name))
+                if found:
+                    return Refused(
+                        "OtherCollector",
+                        f"{sign.resource.describe(found)} shows that {profile.name}'s own collector is at work. "
+                        "Run when it is done, and schedule the two apart.",
+                    )
+        return None
+
+
+class ClusterView(Surroundings):
+    """Only reads, so it can plan and no more."""
+
+    def __init__(self, cluster: Cluster, registry: Registry | None = None, writers: Writers | None = None) -> None:
+        super().__init__(manage_nothing, registry.url if registry else "", registry.has_blob if registry else None)
+        self._cluster, self._writers = cluster, writers
+        self._reader: Reader | None = None
+
+    def read_usage(self, inventory: Inventory) -> None:
+        self._reader = Reader(self._cluster.kube, self._cluster.profiles, inventory.repositories, self._writers)
+        self.refresh_usage(thorough=True)
+
+    def refresh_usage(self, thorough: bool) -> None:
+        if self._reader:
+            self._reader.list_all() if thorough else self._reader.catch_up()
+            self.usage = self._reader.usage()
+
+    def rules(self, cutoff: int) -> Rules:
+        ownership = Ownership(self._cluster.profiles, self.usage)
+        return Rules(ownership.judge, cutoff, ownership.owner_of)
+
+    def stop(self) -> None:
+        if self._reader:
+            self._reader.stop()
+
+
+class ClusterSurroundings(ClusterView):
+    def __init__(
+        self, cluster: Cluster, registry: Registry, maintenance: Maintenance, record: Record, adopt: bool
+    ) -> None:
+        self._all_writers = Writers(cluster.profiles)
+        super().__init__(cluster, registry, self._all_writers)
+        self._maintenance, self._record, self._adopt = maintenance, record, adopt
+
+    def guard(self) -> None:
+        self._maintenance.lease.check()
+
+    def enter(self, phase: Phase, waiting_for: tuple[str, ...] = ()) -> None:
+        self._record.update(phase=phase, waitingFor=waiting_for[:LISTED] or None)
+        self._maintenance.enter(phase, waiting_for)
+
+    def preflight(self, storage: Storage) -> None:
+        self._identity = Identity(self._cluster.kube, storage, self._adopt)
+        if refusal := self._identity.refusal() or self._cluster.other_collector():
+            raise refusal
+        super().preflight(storage)
+
+    def approve(self, plan: Plan) -> bool:
+        if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
+            raise refusal
+        # Only now, so that a mistaken first run from another cluster does not make the store its own.
+        self._identity.claim()
+        return False
+
+    def drain(self) -> bool:
+        timeout = self._cluster.config.gc.drain_timeout
+        deadline, told = time.monotonic() + timeout, tuple[str, ...]()
+        self.enter(Phase.DRAINING)
+        log.info("Draining: new work is postponed")
+        while waiting := self._active_writers():
+            if time.monotonic() >= deadline:
+                raise Refused(
+                    "DrainTimeout",
+                    f"Still writing after {format_duration(timeout)}: {first_few(waiting)}. "
+                    "Run again when they are done, remove what is stuck, or raise gc.drainTimeout.",
+                )
+            if waiting != told:
+                log.info("Waiting for %s", first_few(waiting))
+                self.enter(Phase.DRAINING, told := waiting)
+            self.guard()
+            time.sleep(_DRAIN_POLL_SECONDS)
+        self.enter(Phase.SWEEPING)
+        self.before_commit()
+        return bool(told)
+
+    def before_commit(self) -> None:
+        if refusal := self._cluster.other_collector():
+            raise refusal
+
+    def _active_writers(self) -> tuple[str, ...]:
+        if self._reader:
+            self._reader.catch_up()
+        with or_refuse("the writer Pods"):
+            return tuple(self._all_writers.active(self._cluster.kube))

@@ -1,0 +1,55 @@
+"""What profiles say of repositories: which are managed, and whose they are."""
+
+from collections.abc import Sequence
+
+from lowtide.globs import compile_globs
+from lowtide.profiles import Kind, Profile
+from lowtide.resources import Object
+from lowtide_cleaner.inventory import Inventory, Repository
+from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
+from lowtide_cleaner.planning.usage import Owner, Usage, Use
+
+OWNER_GONE = "its owner is gone"
+OWNER_DONE = "its owner no longer needs it"
+UNUSED = "nothing refers to it"
+
+
+def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
+    """Notes the images that an object keeps without spelling them."""
+    if not kind.owns:
+        return
+    meta, repository = obj["metadata"], kind.owns.repository_of(obj)
+    owner = usage.owners[repository] = usage.owners[meta["uid"]] = Owner.of(kind.kind, obj)
+    if kind.owns.keeps_tag and (tag := kind.owns.keeps_tag(obj)):
+        usage.add(usage.owned_tags, tag, Use(owner, "as the owner of its tag"))
+    if kind.owns.keeps_repository(obj):
+        usage.add(usage.repositories, repository, Use(owner, "as the owner of its repository"))
+
+
+class Ownership:
+    def __init__(self, profiles: Sequence[Profile], usage: Usage) -> None:
+        self._is_managed = compile_globs(glob for profile in profiles for glob in profile.repositories).fullmatch
+        self._kinds = [(kind.kind, kind.owns) for profile in profiles for kind in profile.kinds if kind.owns]
+        self._owners = usage.owners
+
+    def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
+        """In a platform's repository, all may go that the cluster does not keep."""
+        if not self._is_managed(repository.name):
+            return None
+        reasons = {tag: self._reason(repository.name, tag) for tag in repository.tags}
+        return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
+
+    def owner_of(self, repository: str, tag: str | None) -> Owner | None:
+        return self._existing(repository, tag) or self._implied(repository)
+
+    def _reason(self, repository: str, tag: str) -> str:
+        return OWNER_DONE if self._existing(repository, tag) else OWNER_GONE if self._implied(repository) else UNUSED
+
+    def _existing(self, repository: str, tag: str | None) -> Owner | None:
+        return self._owners.get(tag or "") or self._owners.get(repository)
+
+    def _implied(self, repository: str) -> Owner | None:
+        for kind, owns in self._kinds:
+            if found := owns.owner_of(repository):
+                return Owner(kind, *found)
+        return None

@@ -1,0 +1,119 @@
+"""Plans and outcomes, as JSON and as text."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lowtide.logs import printable
+from lowtide.units import format_bytes, format_count
+from lowtide_cleaner.inventory import Damage
+from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG, UPLOAD
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.plan import Candidate, Plan
+from lowtide_cleaner.storage import Capacity
+
+_LEFTOVERS = {
+    BLOB: "unused blob",
+    UPLOAD: "abandoned upload",
+    LAYER: "stale layer link",
+    MANIFEST: "stale manifest link",
+    TAG: "empty tag folder",
+}
+_LISTED_UNKNOWN = 10
+
+
+def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Laid out as kubectl does: one line for each row, and nothing cut off."""
+    cells = [[printable(str(cell)) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def capacity_json(capacity: Capacity | None) -> dict[str, int] | None:
+    return capacity and {"totalBytes": capacity.total, "usedBytes": capacity.used, "availableBytes": capacity.available}
+
+
+def candidate_json(candidate: Candidate) -> dict[str, Any]:
+    fields = {key: getattr(candidate, key) for key in ("repository", "tag", "digest", "reason", "bytes")}
+    return fields | {"owner": candidate.owner and candidate.owner._asdict()}
+
+
+def plan_json(plan: Plan, capacity: Capacity | None, warnings: Sequence[str]) -> dict[str, Any]:
+    return {
+        "candidates": [candidate_json(candidate) for candidate in plan.candidates],
+        "leftovers": [
+            {"kind": kind, "count": plan.leftovers[kind], "bytes": plan.leftover_bytes[kind]}
+            for kind in _LEFTOVERS
+            if plan.leftovers[kind]
+        ],
+        "reclaimableBytes": plan.bytes,
+        "damage": [damage._asdict() for damage in plan.damage],
+        "unknown": plan.unknown,
+        "storage": capacity_json(capacity),
+        "warnings": warnings,
+    }
+
+
+def outcome_json(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "run": outcome.run,
+        "result": outcome.result,
+        "reason": outcome.reason,
+        "message": outcome.message,
+        "removed": [candidate_json(candidate) for candidate in outcome.removed],
+        "spared": [candidate_json(candidate) for candidate in outcome.spared],
+        "freedBytes": outcome.freed,
+        "heldBytes": outcome.held,
+        "windowSeconds": round(outcome.window_seconds, 3),
+        "damage": [damage._asdict() for damage in outcome.damage],
+        "unknown": outcome.unknown,
+        "storage": capacity_json(outcome.capacity),
+    }
+
+
+def plan_text(plan: Plan, capacity: Capacity | None = None) -> str:
+    leftovers = [
+        format_count(count, noun) + (f" ({format_bytes(size)})" if (size := plan.leftover_bytes[kind]) else "")
+        for kind, noun in _LEFTOVERS.items()
+        if (count := plan.leftovers[kind])
+    ]
+    going = [format_count(len(plan.candidates), "image")] * bool(plan.candidates) + leftovers
+    total = f"A run would remove {', '.join(going)}, and free {format_bytes(plan.bytes)}."
+    parts = [
+        capacity_text(capacity),
+        candidates_text(plan.candidates),
+        *_findings(plan.damage, plan.unknown),
+        total if going else "Nothing to remove.",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def outcome_text(outcome: Outcome) -> str:
+    parts = [candidates_text(outcome.removed), *_findings(outcome.damage, outcome.unknown), outcome.message]
+    return "\n\n".join(filter(None, parts))
+
+
+def capacity_text(capacity: Capacity | None) -> str:
+    if not capacity or not capacity.total:
+        return ""
+    share = capacity.used / max(capacity.used + capacity.available, 1)
+    return table(("TOTAL", "USED", "AVAIL", "USE%"), [(*map(format_bytes, capacity), f"{share:.0%}")])
+
+
+def candidates_text(candidates: Sequence[Candidate]) -> str:
+    if not candidates:
+        return ""
+    # Without a cluster nothing has an owner.
+    first = 0 if any(candidate.owner for candidate in candidates) else 3
+    rows = [
+        (*(part or "-" for part in image.owner or ("", "", "")), image.name, image.reason, format_bytes(image.bytes))
+        for image in candidates
+    ]
+    return table(("KIND", "NAMESPACE", "NAME", "IMAGE", "REASON", "FREES")[first:], [row[first:] for row in rows])
+
+
+def _findings(damage: Sequence[Damage], unknown: Sequence[str]) -> Iterator[str]:
+    if damage:
+        yield "Damage. All that it might refer to is kept:\n" + table(("PATH", "PROBLEM"), damage)
+    if unknown:
+        more = [f"and {len(unknown) - _LISTED_UNKNOWN:,} more"] * (len(unknown) > _LISTED_UNKNOWN)
+        yield "\n  ".join(["Not the registry's, and left alone:", *map(printable, unknown[:_LISTED_UNKNOWN]), *more])
