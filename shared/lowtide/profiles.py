@@ -36,6 +36,8 @@ class Ownership(Model):
     keeps_repository: Expression[bool]
     # A tag that stays in whichever repository has it, or "" for none.
     keeps_tag: Expression[str] | None = None
+    # A string in this object that names an image which it no longer needs, or "" for none.
+    spent_reference: Expression[str] | None = None
 
     def repository_of(self, obj: Object) -> str:
         return self.repository.format(name=obj["metadata"]["name"], namespace=obj["metadata"].get("namespace", ""))

@@ -11,7 +11,7 @@ from lowtide.profiles import Kind, Profile
 from lowtide.resources import CORE_WORKLOADS, Object, Resource
 from lowtide.watch import Watch
 from lowtide_cleaner.cluster.writers import Writers
-from lowtide_cleaner.planning.ownership import add_owner
+from lowtide_cleaner.planning.ownership import add_owner, spent_references
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.progress import progress
@@ -96,7 +96,7 @@ class Reader:
 
     def _add(self, resource: Resource, obj: Object) -> None:
         with self._changing:
-            self._references.add_object(resource.kind, obj)
+            self._references.add_object(resource.kind, obj, spent_references(self._kinds[resource], obj))
             for kind in self._kinds[resource]:
                 add_owner(self._usage, kind, obj)
             if self._writers:

@@ -26,6 +26,10 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
         usage.add(usage.repositories, repository, Use(owner, "as the owner of its repository"))
 
 
+def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
+    return [kind.owns.spent_reference(obj) for kind in kinds if kind.owns and kind.owns.spent_reference]
+
+
 class Ownership:
     def __init__(self, profiles: Sequence[Profile], usage: Usage) -> None:
         self._is_managed = compile_globs(glob for profile in profiles for glob in profile.repositories).fullmatch

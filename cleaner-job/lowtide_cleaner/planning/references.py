@@ -29,12 +29,13 @@ class References:
         self._repositories, self._usage = repositories, usage
         self._cached = lru_cache(maxsize=1 << 16)(self.spelled_in)
 
-    def add_object(self, kind: str, obj: dict[str, Any]) -> None:
+    def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = ()) -> None:
+        """Strings in `spent` don't count."""
         user, usage = Owner.of(kind, obj), self._usage
         for path, key, text in _strings(obj):
             find = self._cached if len(text) <= _CACHED_LENGTH else self.spelled_in
             tags, digests = find(text, key[-6:].lower().endswith(("image", "images")))
-            if tags or digests:
+            if (tags or digests) and text not in spent:
                 use = Use(user, _format(path))
                 for tag in tags:
                     usage.add(usage.tags, tag, use)

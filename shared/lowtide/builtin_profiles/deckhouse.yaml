@@ -43,6 +43,11 @@ kinds:
         object.?status.?phase.orValue('') != 'Ready' ||
         !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ||
           object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$'))
+      # Its status may go on naming that staging copy.
+      spentReference: >-
+        object.?status.?phase.orValue('') == 'Ready' &&
+        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ?
+        object.?status.?target.?registryURL.orValue('') : ''
     postpone: *always
     idle: *idle
     provisioning: *provisioning
