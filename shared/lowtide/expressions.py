@@ -30,12 +30,16 @@ class Expression(Generic[T]):
     def __call__(self, obj: Object) -> T:
         outcome = self._program.eval(data={"object": obj})
         # An error comes back as a value, and a truthy one.
+        if outcome.type() == cel.Type.ERROR:
+            # Go writes an empty list or pointer as null, which `.?` fails on. The copy is too slow to make always.
+            outcome = self._program.eval(data={"object": _without_nulls(obj)})
         failed = outcome.type() == cel.Type.ERROR
         value = outcome.plain_value()
         if not failed and isinstance(value, self._result):
             return value
         problem = value if failed else f"the result is not a {self._result.__name__}"
-        name = (obj.get("metadata") or {}).get("name", "")
+        meta = obj.get("metadata") or {}
+        name = "/".join(filter(None, (meta.get("namespace"), meta.get("name"))))
         raise ExpressionError(f"The expression `{' '.join(self.source.split())}` failed on {name!r}: {problem}.")
 
     @classmethod
@@ -46,3 +50,11 @@ class Expression(Generic[T]):
             return cls(str(source).lower() if isinstance(source, bool) else source, get_args(annotation)[0])
 
         return core_schema.no_info_plain_validator_function(compile_source)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [_without_nulls(inner) for inner in value if inner is not None]
+    return value

@@ -29,11 +29,15 @@ def annotation(obj: Object) -> str | None:
 
 
 def conditions(obj: Object) -> list[Object]:
-    return (obj.get("status") or {}).get("conditions") or []
+    return [entry for entry in _condition_list(obj) if isinstance(entry, dict)]
+
+
+def message_of(condition: Object) -> str:
+    return str(condition.get("message") or "")
 
 
 def is_ours(condition: Object) -> bool:
-    return condition.get("reason") == names.POSTPONED_REASON and condition.get("message", "").startswith(NOTICE)
+    return condition.get("reason") == names.POSTPONED_REASON and message_of(condition).startswith(NOTICE)
 
 
 def is_postponed(obj: Object) -> bool:
@@ -56,8 +60,8 @@ def remove_annotation(obj: Object) -> Patch:
 
 
 def remove_condition(obj: Object) -> Patch:
-    for index, condition in enumerate(conditions(obj)):
-        if is_ours(condition):
+    for index, condition in enumerate(_condition_list(obj)):
+        if isinstance(condition, dict) and is_ours(condition):
             return _remove(f"/status/conditions/{index}", condition)
     return []
 
@@ -73,6 +77,13 @@ def remove_gate(pod: Object) -> Patch:
         if gate.get("name") == names.GATE:
             return _remove(f"/spec/schedulingGates/{index}", gate)
     return []
+
+
+def _condition_list(obj: Object) -> list[object]:
+    """A CRD without a schema lets anything in, and one odd object must not stop the others from resuming."""
+    status = obj.get("status")
+    entries = status.get("conditions") if isinstance(status, dict) else None
+    return entries if isinstance(entries, list) else []
 
 
 def _gates(pod: Object) -> list[Object]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from lowtide.expressions import Expression
 from lowtide.resources import Object, Resource
 
 _BUILTIN = Path(__file__).with_name("builtin_profiles")
+_Template = Annotated[str, Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\})+$")]
 
 
 class KindName(Model):
@@ -32,27 +33,37 @@ class Ownership(Model):
     """The images that an object keeps without spelling them."""
 
     # Such as `vd/{namespace}/{name}`. It also names the owner of a repository whose object is gone.
-    repository: str = Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\})+$")
+    repository: _Template
+    # Where else the platform may put the object's image. They count as `repository` does.
+    other_repositories: tuple[_Template, ...] = ()
     keeps_repository: Expression[bool]
     # A tag that stays in whichever repository has it, or "" for none.
     keeps_tag: Expression[str] | None = None
     # A string in this object that names an image which it no longer needs, or "" for none.
     spent_reference: Expression[str] | None = None
 
-    def repository_of(self, obj: Object) -> str:
-        return self.repository.format(name=obj["metadata"]["name"], namespace=obj["metadata"].get("namespace", ""))
+    def repositories_of(self, obj: Object) -> list[str]:
+        meta = obj["metadata"]
+        return [each.format(name=meta["name"], namespace=meta.get("namespace", "")) for each in self.repositories]
 
     def owner_of(self, repository: str) -> tuple[str, str] | None:
         """The namespace and name that a repository's name implies."""
-        match = self._pattern.fullmatch(repository)
-        if not match:
-            return None
-        parts = dict(zip(re.findall(r"\{(\w+)\}", self.repository), match.groups(), strict=True))
-        return parts.get("namespace", ""), parts.get("name", "")
+        for template, pattern in self._patterns.items():
+            if match := pattern.fullmatch(repository):
+                parts = dict(zip(re.findall(r"\{(\w+)\}", template), match.groups(), strict=True))
+                return parts.get("namespace", ""), parts.get("name", "")
+        return None
+
+    @property
+    def repositories(self) -> tuple[str, ...]:
+        return self.repository, *self.other_repositories
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        return re.compile("([^/]+)".join(map(re.escape, re.split(r"\{\w+\}", self.repository))))
+    def _patterns(self) -> dict[str, re.Pattern[str]]:
+        return {
+            template: re.compile("([^/]+)".join(map(re.escape, re.split(r"\{\w+\}", template))))
+            for template in self.repositories
+        }
 
 
 class Postponing(Model):

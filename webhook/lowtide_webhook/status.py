@@ -12,7 +12,7 @@ READY = "Ready"
 def reports_refusal(obj: Object) -> bool:
     """Whether the controller blames a failure on Lowtide, which has refused its writer Pod."""
     return any(
-        postponement.NOTICE in condition.get("message", "") and not postponement.is_ours(condition)
+        postponement.NOTICE in postponement.message_of(condition) and not postponement.is_ours(condition)
         for condition in _ready_conditions(obj)
     )
 

@@ -18,12 +18,13 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
     """Notes the images that an object keeps without spelling them."""
     if not kind.owns:
         return
-    meta, repository = obj["metadata"], kind.owns.repository_of(obj)
-    owner = usage.owners[repository] = usage.owners[meta["uid"]] = Owner.of(kind.kind, obj)
+    owner, repositories = Owner.of(kind.kind, obj), kind.owns.repositories_of(obj)
+    usage.owners.update(dict.fromkeys([obj["metadata"]["uid"], *repositories], owner))
     if kind.owns.keeps_tag and (tag := kind.owns.keeps_tag(obj)):
         usage.add(usage.owned_tags, tag, Use(owner, "as the owner of its tag"))
     if kind.owns.keeps_repository(obj):
-        usage.add(usage.repositories, repository, Use(owner, "as the owner of its repository"))
+        for repository in repositories:
+            usage.add(usage.repositories, repository, Use(owner, "as the owner of its repository"))
 
 
 def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:

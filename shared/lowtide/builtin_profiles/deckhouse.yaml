@@ -8,7 +8,9 @@ kinds:
     plural: clustervirtualimages
     owns:
       repository: cvi/{name}
-      # Long names are cut and hashed, and an image made from a snapshot lands under vi/. The tag is always the UID.
+      # An image made from a snapshot lands there.
+      otherRepositories: ["vi/{name}"]
+      # Long names are cut and hashed, but the tag is always the UID.
       keepsTag: object.metadata.uid
       # An object restored from a backup has a new UID. Only when it is Ready and names its tag are the others known
       # to be garbage.

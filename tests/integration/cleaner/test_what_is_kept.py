@@ -52,6 +52,7 @@ def test_the_images_of_deleted_objects_go(api, registry, controller, scene):
 
 def test_a_uid_keeps_its_tag_in_a_repository_of_any_name(api, registry, lowtide, scene):
     long, snapshot = api.create(virtual_image("x" * 250)), api.create(cluster_virtual_image("snapshot"))
+    make_ready(api, snapshot, f"vi/snapshot:{uid(snapshot)}")
     hashed = f"vi/default/{'x' * 100}-5f3a9c1e"
     staying = [f"{hashed}:{uid(long)}", f"vi/snapshot:{uid(snapshot)}"]
     assert_only_these_go(scene, registry, lowtide, [f"{hashed}:earlier", "vi/snapshot:earlier"], staying)
@@ -65,6 +66,8 @@ def test_a_restored_object_keeps_its_repository_unless_it_is_ready_and_names_a_t
     make_ready(api, api.create(virtual_image("named")), "vi/default/named:old-uid")
     make_ready(api, api.create(cluster_virtual_image("legacy")), "cvi/legacy:latest")
     whole = ["vi/default/new", "cvi/failed", "vd/default/disk", "vi/default/silent", "vi/default/bare"]
+    # Where the image of a ClusterVirtualImage is, if it was made from a snapshot.
+    whole.append("vi/failed")
     staying = [f"{repository}:old-uid" for repository in whole] + ["vi/default/named:old-uid", "cvi/legacy:latest"]
     going = ["vi/default/named:older-uid", "cvi/legacy:other", "vi/elsewhere/new:old-uid", "vd/default/new:old-uid"]
     assert_only_these_go(scene, registry, lowtide, going, staying)
