@@ -44,6 +44,7 @@ class Resource:
 PODS = Resource("v1", "Pod", "pods")
 NAMESPACES = Resource("v1", "Namespace", "namespaces")
 SECRETS = Resource("v1", "Secret", "secrets")
+SERVICES = Resource("v1", "Service", "services")
 EVENTS = Resource("v1", "Event", "events")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 JOBS = Resource("batch/v1", "Job", "jobs")

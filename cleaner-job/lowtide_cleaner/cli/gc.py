@@ -1,6 +1,7 @@
 """`lowtide gc check`, `gc auto-cleanup` and `gc run`."""
 
 import logging
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -59,6 +60,9 @@ def auto_cleanup(
     from lowtide_cleaner.opening import open_registry
 
     if max_delete_percent is not None:
+        # It passes the range check, and would then pass the brake.
+        if math.isnan(max_delete_percent):
+            raise click.BadParameter("must be a number from 0 to 100", param_hint="--max-delete-percent")
         invocation.config = invocation.config.with_gc(max_delete_percent=max_delete_percent)
     storage, registry = invocation.storage, open_registry(invocation.config.registry)
     options = replace(Options.of(invocation.config.gc), allow_no_repositories=allow_no_repositories)

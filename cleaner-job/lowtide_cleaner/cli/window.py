@@ -5,9 +5,10 @@ import os
 import click
 
 from lowtide import lease, names
-from lowtide.errors import LowtideError
+from lowtide.errors import ConfigError, LowtideError
+from lowtide.kube import ApiError, Kube
 from lowtide.profiles import builtin_names, load_profiles
-from lowtide.resources import LEASES
+from lowtide.resources import LEASES, SERVICES
 from lowtide.resume import resume_all
 from lowtide.units import format_count, format_time
 from lowtide.window import Phase, Window
@@ -31,7 +32,7 @@ def open_window(invocation: Invocation, duration: float) -> None:
     """Postpone new work, and keep runs out. Opening again sets a new end."""
     if not 1 <= duration <= _LONGEST:
         raise click.BadParameter("must be between 1s and 7d", param_hint="--for")
-    kube, holder = invocation.kube, _BY_HAND + os.uname().nodename
+    kube, holder = _beside_the_webhook(invocation), _BY_HAND + os.uname().nodename
     while True:
         stored = kube.find(LEASES.path(kube.namespace, names.LEASE))
         _refuse_a_runs(Window.of(stored), kube.now())
@@ -50,7 +51,7 @@ def open_window(invocation: Invocation, duration: float) -> None:
 @pass_invocation
 def close_window(invocation: Invocation) -> None:
     """Close a window that was opened by hand, and resume postponed work."""
-    kube = invocation.kube
+    kube = _beside_the_webhook(invocation)
     current = lease.read_window(kube)
     _refuse_a_runs(current, kube.now())
     closed = current.is_held(kube.now()) and lease.release(kube, current.holder)
@@ -62,6 +63,25 @@ def close_window(invocation: Invocation) -> None:
         lambda: {"closed": closed, "resumed": resumed.count},
         lambda: f"{state}. Resumed {format_count(resumed.count, 'object')}." if resumed.count else f"{state}.",
     )
+
+
+def _beside_the_webhook(invocation: Invocation) -> Kube:
+    """In another namespace, opening would hold nothing back, and closing would resume work in the real window."""
+    kube = invocation.kube
+    if invocation.config.namespace:
+        return kube
+    try:
+        kube.get(SERVICES.path(kube.namespace, names.WEBHOOK_SERVICE))
+    except ApiError as error:
+        if error.status == 404:
+            raise ConfigError(
+                f"Lowtide is not installed in the context's namespace, {kube.namespace}: it has no Service "
+                f"{names.WEBHOOK_SERVICE}. Give --config a file that sets `namespace`, or switch the context's."
+            ) from None
+        # The cleaner's own account may not look, and its namespace is the right one.
+        if error.status != 403:
+            raise
+    return kube
 
 
 def _refuse_a_runs(current: Window, now: float) -> None:

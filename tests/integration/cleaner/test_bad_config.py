@@ -70,3 +70,7 @@ def test_an_unreachable_api_server(cluster, registry, lowtide, tmp_path, command
 def test_an_unreachable_registry(cluster, registry, lowtide):
     registry.stop()
     assert_one_message(lowtide("gc", "auto-cleanup"), 3, registry.url, "running")
+
+
+def test_nan_does_not_turn_the_brake_off(lowtide):
+    assert "from 0 to 100" in lowtide("gc", "auto-cleanup", "--max-delete-percent", "nan").expect(2).stderr

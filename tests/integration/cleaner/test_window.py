@@ -168,3 +168,32 @@ def test_a_window_that_is_held_by_hand(api, lowtide, webhook, scene):
     webhook.kill()
     lowtide("window", "close").expect(0)
     assert is_resumed(api, *work)
+
+
+def test_a_window_command_in_the_wrong_namespace_changes_nothing(cluster, api, lowtide):
+    lowtide("window", "open", "--for", "10m", config=None).expect(0)
+    held = api.create(pod("held").writer().gated())
+    for command in (["open", "--for", "10m"], ["close"]):
+        refused = lowtide("window", *command, config=None, kubeconfig=cluster.kubeconfig).expect(2)
+        assert "not installed in the context's namespace, default" in refused.stderr
+    assert gates(api.get(held))
+
+
+def test_null_fields_stop_no_run_and_strand_nobody(api, registry, scene):
+    condition = {"type": "Ready", "reason": "ProvisioningPostponed", "message": None}
+    odd = [{"conditions": None}, {"conditions": [None, condition]}, {"phase": "Ready", "target": None}]
+    for number, status in enumerate(odd):
+        api.put_status(api.create(virtual_image(f"odd-{number}")), status)
+    scene.store(*(owned := [f"vi/default/odd-{number}:old-uid" for number in range(len(odd))]))
+    held = api.create(pod("held").writer().gated("example.com/queue", "lowtide.dev/maintenance"))
+    scene.clean()
+    scene.assert_cleaned()
+    images.assert_pulls(registry, *owned)
+    assert gates(api.get(held)) == ["example.com/queue"]
+
+
+def test_malformed_conditions_strand_nobody(api, lowtide):
+    api.put_status(api.create(virtual_image("odd")), {"conditions": "none"})
+    held = api.create(pod("held").writer().gated())
+    lowtide("window", "close").expect(0)
+    assert not gates(api.get(held))
