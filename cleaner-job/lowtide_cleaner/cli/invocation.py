@@ -65,26 +65,26 @@ class Invocation:
 
     def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
         if self.output == "json":
-            click.echo(json.dumps(data(), indent=2 if sys.stdout.isatty() else None))
+            _print(json.dumps(data(), indent=2 if sys.stdout.isatty() else None))
         elif shown := text():
-            click.echo(shown)
+            _print(shown)
 
     def conclude(self, outcome: Outcome) -> NoReturn:
         """Reports a run, and exits with its code."""
+        if outcome.error:
+            _tell(outcome.error)
         if logs.wants_json() and self.output == "text":
             _log_outcome(outcome)
         else:
             self.show(
                 lambda: reports.outcome_json(outcome), lambda: "" if outcome.error else reports.outcome_text(outcome)
             )
-        if outcome.error:
-            _tell(outcome.error)
         sys.exit(outcome.exit_code)
 
     def fail(self, error: LowtideError) -> NoReturn:
         outcome = Outcome(error=error)
-        self.show(lambda: {"result": outcome.result, "reason": outcome.reason, "message": outcome.message}, str)
         _tell(error)
+        self.show(lambda: {"result": outcome.result, "reason": outcome.reason, "message": outcome.message}, str)
         sys.exit(error.exit_code)
 
 
@@ -144,6 +144,18 @@ def confirm(question: str, flag: str = "--yes") -> None:
         agreed = False
     if not agreed:
         raise Refused("NotConfirmed", f"Not confirmed, so nothing was deleted. Answer y, or give {flag}.")
+
+
+def _print(result: str) -> None:
+    try:
+        click.echo(result)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        # Python would try the buffered rest again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _tell(LowtideError(f"Cannot write the result to standard output: {error.strerror}. Send it elsewhere."))
+        sys.exit(1)
 
 
 def _tell(error: LowtideError) -> None:

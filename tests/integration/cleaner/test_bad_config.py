@@ -1,10 +1,12 @@
 """Each mistake gets one message that names it, and no traceback."""
 
 import json
+import subprocess
 
 import pytest
 
 from testbed.processes import free_port
+from testbed.tools import LOWTIDE
 
 COMMANDS = pytest.mark.parametrize("command", ["check", "auto-cleanup"])
 
@@ -74,3 +76,11 @@ def test_an_unreachable_registry(cluster, registry, lowtide):
 
 def test_nan_does_not_turn_the_brake_off(lowtide):
     assert "from 0 to 100" in lowtide("gc", "auto-cleanup", "--max-delete-percent", "nan").expect(2).stderr
+
+
+def test_a_result_that_cannot_be_written_is_one_message(registry):
+    command = [LOWTIDE, "gc", "run", "--root", registry.root, "--dry-run", "-o", "json"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=60, check=False)
+    [message] = done.stderr.splitlines()
+    assert (done.returncode, "standard output" in message) == (1, True)
