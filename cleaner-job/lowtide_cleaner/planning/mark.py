@@ -129,7 +129,7 @@ def mark_repository(
         for digest in (*repository.manifests, *repository.layers):
             if uses := usage.digests.get(digest):
                 need(digest, ("use", uses))
-    if uses := usage.repositories.get(repository.name):
+    if uses := usage.of_repository(repository.name):
         for tag in repository.tags:
             keep_tag(tag, ("use", uses))
         for digest in repository.manifests:

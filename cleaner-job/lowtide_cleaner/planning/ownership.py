@@ -24,7 +24,7 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
         usage.add(usage.owned_tags, tag, Use(owner, "as the owner of its tag"))
     if kind.owns.keeps_repository(obj):
         for repository in repositories:
-            usage.add(usage.repositories, repository, Use(owner, "as the owner of its repository"))
+            usage.keep_repository(repository, Use(owner, "as the owner of its repository"))
 
 
 def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 # Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image.
 MAX_USERS = 10
+_LONG_NAME, _STEM = 63, 48
 K = TypeVar("K")
 
 
@@ -53,5 +54,18 @@ class Usage:
     def copy(self) -> "Usage":
         return Usage(**{name: copy(value) for name, value in vars(self).items()})
 
+    def keep_repository(self, repository: str, use: Use) -> None:
+        """A platform may cut a long name short and add a hash, so such a name keeps all that start alike."""
+        self.add(self.repositories, repository, use)
+        if len(repository.rpartition("/")[2]) > _LONG_NAME:
+            self.add(self.repositories, _stem(repository), use)
+
+    def of_repository(self, repository: str) -> list[Use] | None:
+        return self.repositories.get(repository) or self.repositories.get(_stem(repository))
+
     def of_tag(self, repository: str, tag: str) -> list[Use] | None:
         return self.tags.get((repository, tag)) or self.owned_tags.get(tag)
+
+
+def _stem(repository: str) -> str:
+    return repository[: repository.rfind("/") + 1 + _STEM] + "*"

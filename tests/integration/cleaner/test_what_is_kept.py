@@ -54,12 +54,18 @@ def test_a_uid_keeps_its_tag_in_a_repository_of_any_name(api, registry, lowtide,
     long, snapshot = api.create(virtual_image("x" * 250)), api.create(cluster_virtual_image("snapshot"))
     make_ready(api, snapshot, f"vi/snapshot:{uid(snapshot)}")
     hashed = f"vi/default/{'x' * 100}-5f3a9c1e"
+    make_ready(api, long, f"{hashed}:{uid(long)}")
     staying = [f"{hashed}:{uid(long)}", f"vi/snapshot:{uid(snapshot)}"]
     assert_only_these_go(scene, registry, lowtide, [f"{hashed}:earlier", "vi/snapshot:earlier"], staying)
 
 
 def test_a_restored_object_keeps_its_repository_unless_it_is_ready_and_names_a_tag(api, registry, lowtide, scene):
-    for obj in (virtual_image("new"), cluster_virtual_image("failed").failed(), virtual_disk("disk")):
+    for obj in (
+        virtual_image("new"),
+        cluster_virtual_image("failed").failed(),
+        virtual_disk("disk"),
+        virtual_disk("y" * 250),
+    ):
         api.create(obj)
     make_ready(api, api.create(virtual_image("silent")))
     make_ready(api, api.create(virtual_image("bare")), "vi/default/bare")
@@ -68,6 +74,7 @@ def test_a_restored_object_keeps_its_repository_unless_it_is_ready_and_names_a_t
     whole = ["vi/default/new", "cvi/failed", "vd/default/disk", "vi/default/silent", "vi/default/bare"]
     # Where the image of a ClusterVirtualImage is, if it was made from a snapshot.
     whole.append("vi/failed")
+    whole.append(f"vd/default/{'y' * 100}-5f3a9c1e")
     staying = [f"{repository}:old-uid" for repository in whole] + ["vi/default/named:old-uid", "cvi/legacy:latest"]
     going = ["vi/default/named:older-uid", "cvi/legacy:other", "vi/elsewhere/new:old-uid", "vd/default/new:old-uid"]
     assert_only_these_go(scene, registry, lowtide, going, staying)
