@@ -62,6 +62,16 @@ rules:
   - apiGroups: [lowtide.dev]
     resources: [cleanupruns/status]
     verbs: [get, patch]
+  # Finding the registry's replicas, and whether its volume can follow one to another node.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -39,6 +39,8 @@ spec:
               args: [gc, auto-cleanup]
               env:
                 - {name: LOWTIDE_CONFIG, value: /etc/lowtide/config.yaml}
+                - name: POD_NAME
+                  valueFrom: {fieldRef: {fieldPath: metadata.name}}
               resources:
                 requests: {cpu: 200m, memory: 256Mi}
               securityContext:

@@ -8,6 +8,7 @@ resources:
   - config.yaml
   - cleaner-rbac.yaml
   - cleaner.yaml
+  - registry-rbac.yaml
   - webhook-rbac.yaml
   - webhook.yaml
   - webhook-configurations.yaml

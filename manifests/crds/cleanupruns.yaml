@@ -50,6 +50,15 @@ spec:
                   description: The first of the imports that the run waits for.
                   type: array
                   items: {type: string}
+                replicas:
+                  description: The registry's replicas, from its EndpointSlices.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      address: {type: string}
+                      node: {type: string}
+                      state: {type: string, description: "Ready, NotReady or Terminating."}
                 imagesRemoved: {type: integer}
                 imagesSpared: {type: integer, description: Planned to go but needed after all.}
                 freedBytes: {type: integer, format: int64}

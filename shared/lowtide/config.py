@@ -45,7 +45,7 @@ class RegistryConfig(Model):
 
 
 class GcConfig(Model):
-    mode: Literal["Online"] = "Online"
+    mode: Literal["Online", "ReadOnly"] = "Online"
     min_age: Duration = defaults.MIN_AGE
     drain_timeout: Duration = 1800
     settle: Duration = defaults.SETTLE

@@ -14,6 +14,12 @@ WRITER_LABEL = f"{GROUP}/writer"
 GATE = f"{GROUP}/maintenance"
 FIELD_MANAGER = "lowtide"
 
+MAINTENANCE_CONDITION = "Maintenance"
+READ_ONLY_ANNOTATION = f"{GROUP}/read-only"
+
+CRON_JOB = "lowtide-cleaner"
+CONFIG_MAP = "lowtide"
+
 WEBHOOK_SERVICE = "lowtide-webhook"
 WEBHOOK_SECRET = "lowtide-webhook-tls"
 WEBHOOK_CONFIGURATION = "lowtide"

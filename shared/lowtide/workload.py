@@ -1,0 +1,128 @@
+"""The registry's Deployment: its Maintenance condition, and the switch that makes it read-only.
+
+The Job, the webhook and the uninstaller may each take the switch back, so the Deployment itself records how.
+"""
+
+import json
+from collections.abc import Callable
+
+from lowtide import names
+from lowtide.errors import LowtideError
+from lowtide.kube import ApiError, Kube
+from lowtide.resources import DEPLOYMENTS, Object
+from lowtide.units import format_time
+
+# The whole section, as distribution 2.8 crashes on a variable for a key below one that its config lacks.
+_READ_ONLY = {"name": "REGISTRY_STORAGE_MAINTENANCE_READONLY", "value": '{"enabled":true}'}
+_SECONDS = 10.0
+_TRIES = 10
+
+
+class Workload:
+    def __init__(self, kube: Kube, reference: str) -> None:
+        """`reference` is `[NAMESPACE/]deployment/NAME`."""
+        *namespace, _, self.name = reference.split("/")
+        self.namespace = namespace[0] if namespace else kube.namespace
+        self._kube, self.path = kube, DEPLOYMENTS.path(self.namespace, self.name)
+
+    def __str__(self) -> str:
+        return f"Deployment {self.namespace}/{self.name}"
+
+    def get(self) -> Object:
+        return self._kube.request("GET", self.path, timeout=_SECONDS)
+
+    def make_read_only(self, holder: str) -> None:
+        """Sets the variable in every container, so that there is no guessing which one is the registry."""
+
+        def switch_on(deployment: Object) -> None:
+            _switch_off(deployment)
+            replaced = {}
+            for container in _containers(deployment):
+                env = container.setdefault("env", [])
+                replaced[container["name"]] = [entry for entry in env if entry["name"] == _READ_ONLY["name"]]
+                env[:] = [entry for entry in env if entry["name"] != _READ_ONLY["name"]] + [_READ_ONLY]
+            note = json.dumps({"version": 1, "holder": holder, "replaced": replaced})
+            deployment["metadata"].setdefault("annotations", {})[names.READ_ONLY_ANNOTATION] = note
+
+        self.change(switch_on)
+
+    def make_writable(self, holder: str | None = None) -> bool:
+        """Takes back the switch, if `holder` (or without one, anybody) set it. Says whether it did."""
+        return self.change(lambda found: _switch_off(found) if holder in (None, read_only_holder(found)) else None)
+
+    def change(self, edit: Callable[[Object], None]) -> bool:
+        """Edits the annotations and the Pod template by compare-and-swap. Says whether that changed anything."""
+        for _ in range(_TRIES):
+            deployment = self.get()
+            before = json.dumps(deployment)
+            edit(deployment)
+            if json.dumps(deployment) == before:
+                return False
+            meta = deployment["metadata"]
+            patch: list[Object] = [
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": meta["resourceVersion"]},
+                {"op": "add", "path": "/metadata/annotations", "value": meta.get("annotations") or {}},
+                {"op": "replace", "path": "/spec/template", "value": deployment["spec"]["template"]},
+            ]
+            try:
+                self._kube.patch(self.path, patch, fieldManager=names.FIELD_MANAGER, timeout=_SECONDS)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            else:
+                return True
+        raise LowtideError(f"{self} keeps changing. Stop whatever else writes to it.")
+
+    def set_condition(self, active: bool, reason: str, message: str, if_version: str | None = None) -> None:
+        """With `if_version`, a Deployment that has changed since gives a 409."""
+        stored, now = condition(self.get()) or {}, format_time(self._kube.now())
+        wanted = {"type": names.MAINTENANCE_CONDITION, "status": str(active), "reason": reason, "message": message}
+        if not wanted.items() <= stored.items():
+            since = stored.get("lastTransitionTime", now) if stored.get("status") == str(active) else now
+            self._patch_condition(wanted | {"lastUpdateTime": now, "lastTransitionTime": since}, if_version)
+
+    def remove_condition(self) -> bool:
+        if found := condition(self.get()):
+            self._patch_condition({"type": names.MAINTENANCE_CONDITION, "$patch": "delete"})
+        return bool(found)
+
+    def _patch_condition(self, entry: Object, version: str | None = None) -> None:
+        patch = {"status": {"conditions": [entry]}, "metadata": {"resourceVersion": version} if version else {}}
+        self._kube.patch(
+            f"{self.path}/status", patch, strategic=True, fieldManager=names.FIELD_MANAGER, timeout=_SECONDS
+        )
+
+
+def condition(deployment: Object) -> Object | None:
+    conditions = (deployment.get("status") or {}).get("conditions") or []
+    return next((entry for entry in conditions if entry["type"] == names.MAINTENANCE_CONDITION), None)
+
+
+def read_only_holder(deployment: Object) -> str | None:
+    """The run that made it read-only, if Lowtide did."""
+    note = _note(deployment)
+    return None if note is None else str(note.get("holder", ""))
+
+
+def _note(deployment: Object) -> Object | None:
+    text = (deployment["metadata"].get("annotations") or {}).get(names.READ_ONLY_ANNOTATION)
+    try:
+        return None if text is None else dict(json.loads(text))
+    except (ValueError, TypeError):
+        # Edited by hand. The registry must take writes again all the same.
+        return {}
+
+
+def _switch_off(deployment: Object) -> None:
+    if (note := _note(deployment)) is None:
+        return
+    del deployment["metadata"]["annotations"][names.READ_ONLY_ANNOTATION]
+    for container in _containers(deployment):
+        if _READ_ONLY in (env := container.get("env") or []):
+            place = env.index(_READ_ONLY)
+            env[place : place + 1] = note.get("replaced", {}).get(container["name"], [])
+
+
+def _containers(deployment: Object) -> list[Object]:
+    containers: list[Object] = deployment["spec"]["template"]["spec"]["containers"]
+    return containers
