@@ -37,6 +37,11 @@ class LeaseView:
     def is_current(self) -> bool:
         return self._watch.current.is_set()
 
+    def until_expiry(self, at_most: float) -> float:
+        """How long to sleep, as a Lease expires without an event."""
+        left = self.window.expires - self.now()
+        return min(left, at_most) if left > 0 else at_most
+
     def _see(self, lease: Object | None) -> None:
         before, self.window = self.window, Window.of(lease)
         if (before.holder, before.phase) != (self.window.holder, self.window.phase):

@@ -4,8 +4,6 @@ Level-triggered, and safe on all replicas at once: each patch states what it exp
 """
 
 import logging
-import threading
-import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,12 +22,11 @@ from lowtide.window import Window
 from lowtide_webhook import status
 from lowtide_webhook.decisions import Owner, Scope
 from lowtide_webhook.lease_view import LeaseView
+from lowtide_webhook.loop import Loop
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2.0
-# Lets a burst of events become one pass.
-_PAUSE_SECONDS = 0.05
 # Anyone who reaches the port can send refusable reviews. An owner dropped past this comes again with its next Pod.
 _MAX_WAITING_OWNERS = 10_000
 
@@ -44,16 +41,15 @@ class Reconciler:
         self._announced: set[tuple[str, str]] = set()
         # Versions that need nothing more. Without this, each new object would cost a pass over all the others.
         self._shown: set[tuple[str, str, float | None]] = set()
-        self._problems: set[str] = set()
-        self._woken = threading.Event()
+        self._loop = Loop("reconciler", self._reconcile, lambda: lease.until_expiry(RETRY_SECONDS))
 
     def start(self) -> None:
         for resource in self._queries:
             self._follow(resource)
-        threading.Thread(target=self._run, name="reconciler", daemon=True).start()
+        self._loop.start()
 
     def wake(self) -> None:
-        self._woken.set()
+        self._loop.wake()
 
     def postpone_owner(self, owner: Owner) -> None:
         """Returns at once: it is called while a request waits."""
@@ -80,21 +76,6 @@ class Reconciler:
                 del marked[uid]
 
         Watch(self._kube, resource, see, forget, keep_only, None, **self._queries[resource]).start()
-
-    def _run(self) -> None:
-        while True:
-            # A Lease expires without an event.
-            left = self._lease.window.expires - self._lease.now()
-            self._woken.wait(min(left, RETRY_SECONDS) if left > 0 else RETRY_SECONDS)
-            self._woken.clear()
-            try:
-                problems = set(self._reconcile())
-            except Exception as error:
-                problems = {str(error) if isinstance(error, LowtideError) else repr(error)}
-            for problem in sorted(problems - self._problems):
-                log.warning("%s Trying again.", problem)
-            self._problems = problems
-            time.sleep(_PAUSE_SECONDS)
 
     def _reconcile(self) -> list[str]:
         """One pass. Returns what went wrong."""

@@ -24,6 +24,7 @@ from lowtide_webhook.decisions import Scope
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.reconciler import Reconciler
 from lowtide_webhook.registration import Registration
+from lowtide_webhook.restorer import Restorer
 from lowtide_webhook.webhooks import Address
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,8 @@ def serve(config_file: Path | None, listen: tuple[str, int], url: str | None, co
         reconciler = Reconciler(kube, profiles, scope, lease)
         lease.start(reconciler.wake, CONNECT_SECONDS)
         reconciler.start()
+        if config.registry.workload:
+            Restorer(kube, config.registry.workload, lease).loop.start()
         threading.Thread(target=registration.keep_in_sync, args=(kube,), name="registration", daemon=True).start()
         log.info("Serving on %s:%d, with the Lease in namespace %s.", listen[0], listen[1], kube.namespace)
         return create_app(scope, lease, reconciler.postpone_owner)
