@@ -43,10 +43,16 @@ class Canary:
                 f"The registry at {self._url} does not see a blob written to {self._storage.location}. "
                 "Point the URL and the storage at the same registry.",
             )
-        return self.is_seen(askers)
-
-    def is_seen(self, askers: Sequence[Ask]) -> bool:
         return any(ask(REPOSITORY, self.digest) for ask in askers)
+
+
+def caching(url: str, other_fix: str = "") -> Refused:
+    return Refused(
+        "RegistryCaches",
+        f"The registry at {url} caches blob descriptors, so after a sweep it would accept pushes that lack their "
+        "layers. Remove storage.cache.blobdescriptor from its config (or set "
+        f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.{other_fix}',
+    )
 
 
 def remove_leftovers(storage: Storage) -> None:

@@ -13,7 +13,7 @@ from lowtide.window import Phase
 from lowtide_cleaner import canary, interrupts, survey
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.journal import Commit, Journal
-from lowtide_cleaner.layout import BLOB
+from lowtide_cleaner.layout import BLOB, TAG, UPLOAD
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning import brake, rescue
 from lowtide_cleaner.planning.plan import Plan, make_plan
@@ -136,7 +136,7 @@ class Run:
         with progress("Moving into quarantine", len(doomed)) as advance:
             moved, damage = journal.quarantine.move_in(doomed, self._guard, advance)
         self._outcome.damage += damage
-        surroundings.after_move()
+        surroundings.after_move(any(doomed[number].kind not in (TAG, UPLOAD) for number in moved))
         settled = time.monotonic() + self._options.settle
         surroundings.enter(Phase.SETTLING)
 

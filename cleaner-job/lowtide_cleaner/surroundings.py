@@ -1,10 +1,9 @@
 """What a run needs from the world around the storage. This is the version without a cluster."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from lowtide.errors import Refused
 from lowtide.window import Phase
-from lowtide_cleaner.canary import TRIES, Ask, Canary
+from lowtide_cleaner.canary import TRIES, Ask, Canary, caching
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import Judge, Rules
@@ -33,13 +32,8 @@ class Surroundings:
         """Tells others of the phase."""
 
     def preflight(self, storage: Storage) -> None:
-        if self._ask and Canary(storage, self._url).is_cached(self._askers()):
-            raise Refused(
-                "RegistryCaches",
-                f"The registry at {self._url} caches blob descriptors, so after a sweep it would accept pushes that "
-                "lack their layers. Remove storage.cache.blobdescriptor from its config (or set "
-                'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.',
-            )
+        if self._ask and Canary(storage, self._url).is_cached([self._ask] * TRIES):
+            raise caching(self._url)
 
     def read_usage(self, inventory: Inventory) -> None:
         """Fills `usage`."""
@@ -61,11 +55,8 @@ class Surroundings:
         """Returns once nobody is known to be writing, and says whether it had to wait."""
         return False
 
-    def after_move(self) -> None:
-        """Makes sure that the registry sees the move."""
+    def after_move(self, cacheable: bool) -> None:
+        """Makes sure that the registry sees the move. `cacheable` says whether it took more than tags and uploads."""
 
     def before_commit(self) -> None:
         """The last chance to refuse."""
-
-    def _askers(self) -> Sequence[Ask]:
-        return [self._ask] * TRIES if self._ask else []

@@ -53,8 +53,9 @@ class GcConfig(Model):
     undo_window: Duration = 0
     max_delete_percent: float = Field(defaults.MAX_DELETE_PERCENT, ge=0, le=100, strict=True)
     lease_duration: Duration = 60
+    restart_timeout: Duration = 120
 
-    @field_validator("lease_duration", "timeout")
+    @field_validator("lease_duration", "restart_timeout", "timeout")
     @classmethod
     def _long_enough(cls, seconds: float) -> float:
         if seconds < 1:

@@ -11,6 +11,7 @@ WAITING_ANNOTATION = f"{GROUP}/waiting-for"
 POSTPONED_ANNOTATION = f"{GROUP}/postponed"
 POSTPONED_REASON = "ProvisioningPostponed"
 WRITER_LABEL = f"{GROUP}/writer"
+ONE_OFF_LABEL = f"{GROUP}/one-off"
 GATE = f"{GROUP}/maintenance"
 FIELD_MANAGER = "lowtide"
 

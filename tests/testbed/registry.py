@@ -45,7 +45,7 @@ class Registry:
             logins[self.host] = {"auth": login}
         (self.folder / "config.json").write_text(json.dumps({"auths": logins}))
         self._http = urllib3.PoolManager(ca_certs=self.ca_file, maxsize=16, timeout=30, retries=False)
-        self.process = None
+        self.process, self.env = None, {}
 
     def __enter__(self):
         return self.start()
@@ -55,7 +55,8 @@ class Registry:
 
     def start(self):
         self.config_file.write_text(json.dumps(self._config(), indent=2))
-        self.process = Process([tool("docker-registry"), "serve", self.config_file], self.folder / "registry.log")
+        command = [tool("docker-registry"), "serve", self.config_file]
+        self.process = Process(command, self.folder / "registry.log", env=self.env)
         self.process.wait_until(self._ready, "the registry is ready")
         return self
 
@@ -65,7 +66,7 @@ class Registry:
         self._http.clear()
 
     def restart(self, **settings):
-        """At the same address, and with any of `cache`, `readonly` and `delete` changed."""
+        """At the same address, and with any of `cache`, `readonly`, `delete` and `env` changed."""
         self.stop()
         vars(self).update(settings)
         return self.start()

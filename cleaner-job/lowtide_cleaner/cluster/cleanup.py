@@ -2,10 +2,13 @@
 
 from lowtide.errors import Refused
 from lowtide.lease import Lease
+from lowtide.workload import Workload
 from lowtide_cleaner import interrupts
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance
-from lowtide_cleaner.cluster.record import Record
+from lowtide_cleaner.cluster.record import LISTED, Record
+from lowtide_cleaner.cluster.registry_control import RegistryControl
+from lowtide_cleaner.cluster.replicas import Replicas
 from lowtide_cleaner.cluster.surroundings import Cluster, ClusterSurroundings, ClusterView
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning import brake
@@ -26,20 +29,24 @@ def check_cluster(cluster: Cluster, storage: Storage) -> Preview:
 def clean(cluster: Cluster, storage: Storage, registry: Registry, options: Options, adopt: bool) -> Outcome:
     kube, gc, outcome = cluster.kube, cluster.config.gc, Outcome()
     maintenance = Maintenance(kube, cluster.profiles, Lease(kube, outcome.holder, gc.lease_duration), gc.timeout)
+    workload = Workload(kube, reference) if (reference := cluster.config.registry.workload) else None
     record = Record(kube, outcome, gc.mode)
-    surroundings = ClusterSurroundings(cluster, registry, maintenance, record, adopt)
+    replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
+    control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
+    surroundings = ClusterSurroundings(cluster, control, maintenance, record, adopt)
     begun = False
     with interrupts.armed(gc.timeout):
         try:
             with outcome.catching():
                 maintenance.begin()
                 begun = True
-                record.begin()
+                record.begin(workload)
                 Run(storage, surroundings, options, outcome).execute()
                 interrupts.disarm()
         finally:
             interrupts.disarm()
             surroundings.stop()
+            control.leave()
             outcome.window_seconds = maintenance.window_seconds
             # While the Lease is held, so that the next run does not take this one for dead.
             if begun or isinstance(outcome.error, Refused):

@@ -1,9 +1,11 @@
 """Listing and following the objects that may refer to images."""
 
+import copy
 import threading
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 
+from lowtide import names
 from lowtide.errors import Refused
 from lowtide.expressions import ExpressionError
 from lowtide.kube import ApiError, Kube
@@ -96,8 +98,22 @@ class Reader:
 
     def _add(self, resource: Resource, obj: Object) -> None:
         with self._changing:
-            self._references.add_object(resource.kind, obj, spent_references(self._kinds[resource], obj))
+            self._references.add_object(
+                resource.kind, _without_own_arguments(obj), spent_references(self._kinds[resource], obj)
+            )
             for kind in self._kinds[resource]:
                 add_owner(self._usage, kind, obj)
             if self._writers:
                 self._writers.see(resource, self._kinds[resource], obj)
+
+
+def _without_own_arguments(obj: Object) -> Object:
+    """`lowtide job -- why IMAGE` must not be what keeps the image."""
+    if names.ONE_OFF_LABEL not in (obj["metadata"].get("labels") or {}):
+        return obj
+    obj = copy.deepcopy(obj)
+    spec = obj.get("spec") or {}
+    for container in spec.get("template", {"spec": spec})["spec"].get("containers", []):
+        if container.get("command") == ["lowtide"]:
+            container.pop("args", None)
+    return obj

@@ -1,4 +1,4 @@
-"""A run's CleanupRun. Nothing depends on it, so a failure to write it is only a warning."""
+"""A run's CleanupRun, and the condition on the registry. Nothing depends on them, so a failure is only a warning."""
 
 import logging
 import threading
@@ -7,9 +7,11 @@ from contextlib import contextmanager
 
 from lowtide import names
 from lowtide.kube import ApiError, Kube
+from lowtide.lease import LeaseLost
 from lowtide.resources import CLEANUP_RUNS, Object
 from lowtide.units import format_bytes, format_duration, format_time
 from lowtide.window import Phase
+from lowtide.workload import Workload
 from lowtide_cleaner import reports
 from lowtide_cleaner.outcome import Outcome
 
@@ -21,6 +23,7 @@ LISTED = 20
 _LISTED_IMAGES = 50
 _TEXT = 1000
 _SECONDS = 10.0
+_RECORD = "The CleanupRun"
 
 
 class Record:
@@ -29,10 +32,14 @@ class Record:
         self._wanted: Object = {"phase": Phase.PLANNING, "startTime": format_time(kube.now())}
         self._stored: Object | None = None
         self._writing = threading.Lock()
-        self._warned = False
+        self._warned: set[str] = set()
+        self._workload: Workload | None = None
+        self._shown = ""
+        self._changing = threading.Lock()
 
-    def begin(self) -> None:
+    def begin(self, workload: Workload | None) -> None:
         """Needs the Lease: only its holder knows that the other runs are dead."""
+        self._workload = workload
         self._write()
         with self._warning():
             for record in self._others():
@@ -46,11 +53,16 @@ class Record:
 
     def update(self, **status: object) -> None:
         """In the background, so that no window waits for it."""
-        self._wanted = self._wanted | status
+        with self._changing:
+            self._wanted = self._wanted | status
         threading.Thread(target=self._write, name="record", daemon=True).start()
 
     def finish(self) -> None:
-        self._wanted = self._wanted | _final_status(self._outcome) | {"completionTime": format_time(self._kube.now())}
+        if isinstance(self._outcome.error, LeaseLost):
+            # The condition is the next holder's.
+            self._workload = None
+        with self._changing:
+            self._wanted = self._wanted | _final_status(self._outcome, self._kube.now())
         self._write()
         with self._warning():
             ended = [run for run in self._others() if (run.get("status") or {}).get("phase") not in list(Phase)]
@@ -71,6 +83,12 @@ class Record:
             if changes := {key: value for key, value in wanted.items() if stored.get(key) != value}:
                 self._patch(self._outcome.run, changes)
                 self._stored = wanted
+        with self._writing, self._warning("The registry's condition"):
+            wanted = self._wanted
+            if self._workload and wanted["phase"] != self._shown:
+                message = wanted.get("message", f"Lowtide's run {self._outcome.run} is cleaning the registry.")
+                self._workload.set_condition(wanted["phase"] in list(Phase), wanted["phase"], message)
+                self._shown = wanted["phase"]
 
     def _create(self) -> None:
         record = {
@@ -90,22 +108,23 @@ class Record:
         self._kube.patch(CLEANUP_RUNS.path(self._kube.namespace, name, "status"), {"status": status}, timeout=_SECONDS)
 
     @contextmanager
-    def _warning(self) -> Iterator[None]:
+    def _warning(self, what: str = _RECORD) -> Iterator[None]:
         try:
             yield
         except ApiError as error:
-            if not self._warned:
-                fix = " Apply manifests/crds." if error.status == 404 else ""
-                log.warning("The CleanupRun is not up to date. %s%s", error, fix)
-            self._warned = True
+            if what not in self._warned:
+                fix = " Apply manifests/crds." if error.status == 404 and what == _RECORD else ""
+                log.warning("%s is not up to date. %s%s", what, error, fix)
+            self._warned.add(what)
 
 
-def _final_status(outcome: Outcome) -> Object:
+def _final_status(outcome: Outcome, now: float) -> Object:
     largest = sorted(outcome.removed, key=lambda image: -image.bytes)[:_LISTED_IMAGES]
     return {
         "phase": outcome.result,
         "reason": outcome.reason or None,
         "message": outcome.message[: 4 * _TEXT],
+        "completionTime": format_time(now),
         "waitingFor": None,
         "imagesRemoved": len(outcome.removed),
         "imagesSpared": len(outcome.spared),

@@ -14,6 +14,7 @@ from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
 from lowtide_cleaner.cluster.reading import Reader, or_refuse
 from lowtide_cleaner.cluster.record import LISTED, Record
+from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.planning import brake
@@ -77,10 +78,11 @@ class ClusterView(Surroundings):
 
 class ClusterSurroundings(ClusterView):
     def __init__(
-        self, cluster: Cluster, registry: Registry, maintenance: Maintenance, record: Record, adopt: bool
+        self, cluster: Cluster, control: RegistryControl, maintenance: Maintenance, record: Record, adopt: bool
     ) -> None:
         self._all_writers = Writers(cluster.profiles)
-        super().__init__(cluster, registry, self._all_writers)
+        super().__init__(cluster, control.registry, self._all_writers)
+        self._control = control
         self._maintenance, self._record, self._adopt = maintenance, record, adopt
 
     def guard(self) -> None:
@@ -94,7 +96,7 @@ class ClusterSurroundings(ClusterView):
         self._identity = Identity(self._cluster.kube, storage, self._adopt)
         if refusal := self._identity.refusal() or self._cluster.other_collector():
             raise refusal
-        super().preflight(storage)
+        self._control.preflight(storage)
 
     def approve(self, plan: Plan) -> bool:
         if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
@@ -122,7 +124,11 @@ class ClusterSurroundings(ClusterView):
             time.sleep(_DRAIN_POLL_SECONDS)
         self.enter(Phase.SWEEPING)
         self.before_commit()
-        return bool(told)
+        self._control.before_move()
+        return bool(told) or self._control.read_only
+
+    def after_move(self, cacheable: bool) -> None:
+        self._control.after_move(cacheable)
 
     def before_commit(self) -> None:
         if refusal := self._cluster.other_collector():

@@ -1,0 +1,133 @@
+"""Restarts, ReadOnly mode, the Maintenance condition and the list of replicas."""
+
+import signal
+
+import pytest
+
+from testbed import images
+from testbed.deployment import LABELS, RegistryDeployment, pod_on_the_volume
+from testbed.objects import build, condition
+from testbed.processes import wait_for
+from testbed.product import phase
+
+CACHING = pytest.mark.parametrize("registry", [{"cache": True}], indirect=True)
+READ_ONLY = {"mode": "ReadOnly"}
+
+
+@pytest.fixture
+def workload(cluster, registry, lowtide):
+    lowtide.config["registry"]["workload"] = "deployment/registry"
+    with RegistryDeployment(cluster, registry) as workload:
+        yield workload
+
+
+def maintenance(workload):
+    found = condition(workload.get(), "Maintenance")
+    return found.get("status"), found.get("reason")
+
+
+@CACHING
+@pytest.mark.parametrize(("gc", "rollouts"), [({}, [False]), (READ_ONLY, [True, False])])
+def test_an_image_that_is_pushed_again_pulls_despite_the_cache(registry, workload, scene, gc, rollouts):
+    images.assert_pulls(registry, scene.garbage)
+    scene.clean(gc=gc)
+    scene.assert_cleaned()
+    images.push(registry, scene.garbage, images.image(scene.garbage))
+    images.assert_pulls(registry, scene.garbage)
+    assert workload.rollouts == rollouts
+
+
+def test_without_a_cache_there_is_no_restart_and_the_condition_follows_the_run(workload, scene):
+    run = scene.start_draining()
+    wait_for(lambda: maintenance(workload) == ("True", "Draining"), "the condition")
+    scene.refused("LeaseHeld")
+    assert maintenance(workload) == ("True", "Draining")
+    scene.finish_draining()
+    run.result().expect(0)
+    assert (maintenance(workload), workload.rollouts) == (("False", "Succeeded"), [])
+
+
+@CACHING
+@pytest.mark.parametrize(("gc", "reason"), [({}, "RegistryCaches"), (READ_ONLY, "RegistryWritable")])
+def test_a_cache_that_outlives_the_restart_is_refused(workload, scene, gc, reason):
+    workload.keeps_cache = True
+    scene.refused(reason, gc=gc)
+    scene.assert_untouched()
+    assert maintenance(workload) == ("False", "Refused")
+
+
+@CACHING
+@pytest.mark.parametrize("gc", [{}, READ_ONLY])
+def test_a_pod_that_never_gets_ready_rolls_everything_back(workload, scene, gc):
+    workload.becomes_ready = False
+    assert "gc.restartTimeout" in scene.refused("RegistryNotReady", gc=gc | {"restartTimeout": "1s"})
+    workload.assert_as_found()
+
+
+@CACHING
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteMany"])
+def test_a_pod_on_another_node_ends_the_run_at_once_unless_the_volume_is_shared(api, workload, scene, mode):
+    claim = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+    api.create(build("v1", "PersistentVolumeClaim", "data", "lowtide", spec=claim))
+    api.create(pod_on_the_volume("job").running())
+    workload.node, workload.becomes_ready = "node-2", mode == "ReadWriteMany"
+    if workload.becomes_ready:
+        scene.clean(env={"POD_NAME": "job"})
+    else:
+        assert "node-2" in scene.refused("RegistryNotReady", env={"POD_NAME": "job"}, gc={"restartTimeout": "1h"})
+        workload.assert_as_found()
+
+
+def test_a_registry_that_ignores_the_switch_is_refused(workload, scene):
+    workload.obeys = False
+    scene.refused("RegistryWritable", gc=READ_ONLY)
+    workload.assert_as_found()
+
+
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_the_switch_is_taken_back_by_the_run_or_by_the_next(cluster, workload, scene, end):
+    workload.becomes_ready = False
+    run = scene.start(gc=READ_ONLY | {"leaseDuration": "3s"})
+    run.wait_until(lambda: workload.rollouts, "the switch")
+    run.signal(end)
+    run.wait()
+    if end == signal.SIGKILL:
+        scene.clean()
+    workload.assert_as_found()
+    assert phase(cluster) is None
+
+
+def test_the_record_follows_the_replicas_and_is_patched_only_on_change(api, workload, proxy, scene):
+    def endpoint(number, **conditions):
+        return {"addresses": [f"192.0.2.{number}"], "nodeName": f"node-{number}", "conditions": conditions}
+
+    def shows(*expected):
+        def shown():
+            return [tuple(replica.values()) for replica in api.list("CleanupRun")[0]["status"].get("replicas", [])]
+
+        wait_for(lambda: shown() == list(expected), f"the replicas {expected}")
+
+    def patches():
+        return sum(method == "PATCH" and "/cleanupruns/" in path for method, path in proxy.requests)
+
+    # The URL does not name this Service, so nothing is sent to these addresses.
+    api.create(build("v1", "Service", "registry", "lowtide", spec={"selector": LABELS, "ports": [{"port": 5000}]}))
+    piece = build("discovery.k8s.io/v1", "EndpointSlice", "a", "lowtide", addressType="IPv4", endpoints=[endpoint(1)])
+    api.create(piece.labelled({"kubernetes.io/service-name": "registry"}))
+    scene.start_draining(kubeconfig=proxy.kubeconfig)
+    shows(("192.0.2.1", "node-1", "Ready"))
+    before = patches()
+
+    api.patch(piece, {"metadata": {"annotations": {"changed": "nothing"}}})
+    api.patch(piece, {"endpoints": [endpoint(1, terminating=True), endpoint(2, ready=False)]})
+    shows(("192.0.2.1", "node-1", "Terminating"), ("192.0.2.2", "node-2", "NotReady"))
+    assert patches() == before + 1
+    api.delete(piece)
+    shows()
+
+
+@pytest.mark.parametrize(
+    ("section", "named"), [({}, "registry.workload"), ({"workload": "deployment/registry"}, "exist")]
+)
+def test_read_only_mode_needs_the_workload(lowtide, scene, section, named):
+    assert named in lowtide("gc", "auto-cleanup", gc=READ_ONLY, registry=section).expect(2).stderr
