@@ -21,7 +21,7 @@ class Racing(Surroundings):
 
     def __init__(self, push):
         super().__init__(delete_untagged)
-        self.after_move = push
+        self.after_move = lambda cacheable: push()
 
 
 @pytest.fixture
