@@ -7,6 +7,9 @@ import sys
 
 from lowtide.units import format_time
 
+# Set by `lowtide job` in its Pod.
+ONE_OFF_VARIABLE = "LOWTIDE_ONE_OFF"
+
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -37,8 +40,16 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def in_one_off_job() -> bool:
+    return ONE_OFF_VARIABLE in os.environ
+
+
 def wants_json() -> bool:
-    default = "json" if "KUBERNETES_SERVICE_HOST" in os.environ else "text"
+    default = "json" if in_pod() else "text"
     return os.environ.get("LOWTIDE_LOG_FORMAT", default) == "json"
 
 

@@ -7,7 +7,12 @@ import click
 from lowtide_cleaner.cli.invocation import Group, common_options
 
 # Each is `cli/<module>.py`, which has a command of that name.
-_MODULES = {"gc": "gc", "window": "window"}
+_MODULES = {
+    "gc": "gc",
+    "window": "window",
+    "job": "job",
+    "uninstall": "uninstall",
+}
 
 
 class _Lowtide(Group):

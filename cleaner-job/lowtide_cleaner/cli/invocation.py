@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from lowtide_cleaner.outcome import Outcome
 if TYPE_CHECKING:
     from lowtide.config import Config
     from lowtide.kube import Kube
+    from lowtide.profiles import Profile
+    from lowtide.resources import Object
     from lowtide_cleaner.cluster.surroundings import Cluster
     from lowtide_cleaner.storage import Storage
 
@@ -32,6 +35,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Invocation:
     config_file: Path | None = None
     context: str | None = None
+    namespace: str | None = None
     output: str = "text"
 
     @property
@@ -48,14 +52,49 @@ class Invocation:
     def kube(self) -> "Kube":
         from lowtide.kube import Kube
 
-        return Kube.connect(self.config.namespace, self.context)
+        return Kube.connect(self.chosen_namespace, self.context)
+
+    @property
+    def chosen_namespace(self) -> str | None:
+        return self.namespace or self.config.namespace
+
+    @cached_property
+    def cron_job(self) -> "Object":
+        """The install's. From here on, `kube` is in its namespace."""
+        from lowtide_cleaner.operate.install import find_cron_job
+
+        found = find_cron_job(self.kube, everywhere=not self.chosen_namespace)
+        self.kube.namespace = found["metadata"]["namespace"]
+        return found
+
+    def locate(self) -> None:
+        """Takes from the install what was not given: its namespace and its config."""
+        from lowtide_cleaner.operate.install import read_config
+
+        if self.has_config and (self.chosen_namespace or logs.in_pod()):
+            return
+        cron_job = self.cron_job
+        if not self.has_config:
+            self.config, self.profiles = read_config(self.kube, cron_job)
+            self.kube.namespace = self.config.namespace or self.kube.namespace
+
+    @cached_property
+    def profiles(self) -> "list[Profile]":
+        from lowtide.profiles import load_profiles
+
+        return load_profiles(self.config.profiles)
+
+    def all_profiles(self) -> "list[Profile]":
+        """With the built-in ones, as an earlier config may have left marks on their kinds."""
+        from lowtide.profiles import builtin_names, load_profiles
+
+        return [*load_profiles(builtin_names()), *self.profiles]
 
     @cached_property
     def cluster(self) -> "Cluster":
-        from lowtide.profiles import load_profiles
         from lowtide_cleaner.cluster.surroundings import Cluster
 
-        return Cluster(profiles=load_profiles(self.config.profiles), config=self.config, kube=self.kube)
+        return Cluster(profiles=self.profiles, config=self.config, kube=self.kube)
 
     @cached_property
     def storage(self) -> "Storage":
@@ -65,9 +104,9 @@ class Invocation:
 
     def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
         if self.output == "json":
-            _print(json.dumps(data(), indent=2 if sys.stdout.isatty() else None))
+            print_result(json.dumps(data(), indent=2 if sys.stdout.isatty() else None))
         elif shown := text():
-            _print(shown)
+            print_result(shown)
 
     def conclude(self, outcome: Outcome) -> NoReturn:
         """Reports a run, and exits with its code."""
@@ -93,6 +132,13 @@ pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
 
 class Group(click.Group):
     """Turns errors into one message and an exit code."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        if logs.in_one_off_job():
+            from lowtide_cleaner.operate.frames import frame_stdout
+
+            frame_stdout()
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         logs.configure()
@@ -121,12 +167,15 @@ def common_options(command: F) -> F:
     """They are taken before or after the subcommand."""
 
     def remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+        if param.name == "namespace" and value is not None and not re.fullmatch("[-a-z0-9]{1,63}", str(value)):
+            raise click.BadParameter("must be the name of a namespace")
         if value is not None:
             setattr(ctx.ensure_object(Invocation), str(param.name), value)
 
     shared: dict[str, Any] = {"callback": remember, "expose_value": False}
     for option in (
         click.option("-o", "--output", type=click.Choice(["text", "json"]), help="The result's format.", **shared),
+        click.option("-n", "--namespace", metavar="NAME", help="Where Lowtide is installed.", **shared),
         click.option("--context", metavar="NAME", help="The kubeconfig context.", **shared),
         click.option(
             "--config", "config_file", metavar="FILE", help="The config file [env: LOWTIDE_CONFIG].", **shared
@@ -137,6 +186,8 @@ def common_options(command: F) -> F:
 
 
 def confirm(question: str, flag: str = "--yes") -> None:
+    if logs.in_one_off_job():
+        raise Refused("NotConfirmed", f"A Job cannot ask you, so nothing was deleted. Give {flag}.")
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:
@@ -146,9 +197,9 @@ def confirm(question: str, flag: str = "--yes") -> None:
         raise Refused("NotConfirmed", f"Not confirmed, so nothing was deleted. Answer y, or give {flag}.")
 
 
-def _print(result: str) -> None:
+def print_result(result: str | bytes, nl: bool = True) -> None:
     try:
-        click.echo(result)
+        click.echo(result, nl=nl)
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -5,16 +5,14 @@ import os
 import click
 
 from lowtide import lease, names
-from lowtide.errors import ConfigError, LowtideError
-from lowtide.kube import ApiError, Kube
-from lowtide.profiles import builtin_names, load_profiles
-from lowtide.resources import LEASES, SERVICES
+from lowtide.errors import LowtideError
+from lowtide.resources import LEASES
 from lowtide.resume import resume_all
 from lowtide.units import format_count, format_time
 from lowtide.window import Phase, Window
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation
+from lowtide_cleaner.operate.install import BY_HAND
 
-_BY_HAND = "by-hand/"
 _LONGEST = 7 * 86400
 
 
@@ -32,7 +30,8 @@ def open_window(invocation: Invocation, duration: float) -> None:
     """Postpone new work, and keep runs out. Opening again sets a new end."""
     if not 1 <= duration <= _LONGEST:
         raise click.BadParameter("must be between 1s and 7d", param_hint="--for")
-    kube, holder = _beside_the_webhook(invocation), _BY_HAND + os.uname().nodename
+    invocation.locate()
+    kube, holder = invocation.kube, BY_HAND + os.uname().nodename
     while True:
         stored = kube.find(LEASES.path(kube.namespace, names.LEASE))
         _refuse_a_runs(Window.of(stored), kube.now())
@@ -51,11 +50,12 @@ def open_window(invocation: Invocation, duration: float) -> None:
 @pass_invocation
 def close_window(invocation: Invocation) -> None:
     """Close a window that was opened by hand, and resume postponed work."""
-    kube = _beside_the_webhook(invocation)
+    invocation.locate()
+    kube = invocation.kube
     current = lease.read_window(kube)
     _refuse_a_runs(current, kube.now())
     closed = current.is_held(kube.now()) and lease.release(kube, current.holder)
-    resumed = resume_all(kube, load_profiles([*builtin_names(), *invocation.config.profiles]))
+    resumed = resume_all(kube, invocation.all_profiles())
     if resumed.failures:
         raise LowtideError(f"No window is open, but some work is still postponed: {resumed.failures[0]}")
     state = "The window is closed" if closed else f"No window was open in the namespace {kube.namespace}"
@@ -65,25 +65,6 @@ def close_window(invocation: Invocation) -> None:
     )
 
 
-def _beside_the_webhook(invocation: Invocation) -> Kube:
-    """In another namespace, opening would hold nothing back, and closing would resume work in the real window."""
-    kube = invocation.kube
-    if invocation.config.namespace:
-        return kube
-    try:
-        kube.get(SERVICES.path(kube.namespace, names.WEBHOOK_SERVICE))
-    except ApiError as error:
-        if error.status == 404:
-            raise ConfigError(
-                f"Lowtide is not installed in the context's namespace, {kube.namespace}: it has no Service "
-                f"{names.WEBHOOK_SERVICE}. Give --config a file that sets `namespace`, or switch the context's."
-            ) from None
-        # The cleaner's own account may not look, and its namespace is the right one.
-        if error.status != 403:
-            raise
-    return kube
-
-
 def _refuse_a_runs(current: Window, now: float) -> None:
-    if current.is_held(now) and not current.holder.startswith(_BY_HAND):
+    if current.is_held(now) and not current.holder.startswith(BY_HAND):
         raise lease.held_by(current)

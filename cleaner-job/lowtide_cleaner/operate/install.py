@@ -1,0 +1,85 @@
+"""Finding the install and its config from a workstation."""
+
+import tempfile
+from pathlib import Path
+
+from lowtide import documents, names
+from lowtide.config import Config
+from lowtide.errors import ConfigError
+from lowtide.kube import ApiError, Kube
+from lowtide.profiles import Profile, load_profiles
+from lowtide.resources import CONFIG_MAPS, CRON_JOBS, Object, Resource
+
+# Starts the holder's name on the Lease of a window that no run holds.
+BY_HAND = "by-hand/"
+_CONTAINER, _VOLUME, _KEY = "cleaner", "config", "config.yaml"
+
+
+class NotInstalled(ConfigError):
+    pass
+
+
+def named(kube: Kube, resource: Resource, name: str, everywhere: bool = True) -> list[Object]:
+    """In all namespaces if this account may look there, else in its own. By a list, which the cleaner may do too."""
+    query = {"fieldSelector": f"metadata.name={name}"}
+    try:
+        return list(kube.objects(resource, None if everywhere else kube.namespace, **query))
+    except ApiError as error:
+        if error.status != 403 or not everywhere:
+            raise
+    return list(kube.objects(resource, kube.namespace, **query))
+
+
+def the_one(kube: Kube, resource: Resource, name: str, everywhere: bool) -> Object:
+    """The one in `kube`'s namespace, else the only one."""
+    found = {obj["metadata"]["namespace"]: obj for obj in named(kube, resource, name, everywhere)}
+    if kube.namespace in found:
+        return found[kube.namespace]
+    if len(found) > 1:
+        raise ConfigError(f"Lowtide is installed in the namespaces {', '.join(sorted(found))}. Choose one with -n.")
+    if not found:
+        where = f"at {kube.host}" if everywhere else f"in the namespace {kube.namespace}"
+        raise NotInstalled(
+            f"Lowtide is not installed {where}: found no {resource.kind} {name}. "
+            "Check --context and -n, or install it with `lowtide init`."
+        )
+    return found.popitem()[1]
+
+
+def find_cron_job(kube: Kube, everywhere: bool) -> Object:
+    return the_one(kube, CRON_JOBS, names.CRON_JOB, everywhere)
+
+
+def pod_spec(cron_job: Object) -> Object:
+    spec: Object = cron_job["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    return spec
+
+
+def cleaner_container(spec: Object) -> Object:
+    for container in spec["containers"]:
+        if container["name"] == _CONTAINER:
+            return container  # type: ignore[no-any-return]
+    raise ConfigError(f"The CronJob {names.CRON_JOB} has no container `{_CONTAINER}`. Apply the install again.")
+
+
+def read_config(kube: Kube, cron_job: Object) -> tuple[Config, list[Profile]]:
+    """The paths in it are the Pod's, and mean nothing on this machine."""
+    volumes = {volume["name"]: volume for volume in pod_spec(cron_job).get("volumes") or []}
+    if not (name := volumes.get(_VOLUME, {}).get("configMap", {}).get("name")):
+        raise ConfigError(f"The CronJob {names.CRON_JOB} has no ConfigMap volume `{_VOLUME}`. Give --config.")
+    source = f"the ConfigMap {kube.namespace}/{name}"
+    files = (kube.find(CONFIG_MAPS.path(kube.namespace, name)) or {}).get("data") or {}
+    with tempfile.TemporaryDirectory() as folder:
+
+        def unpack(key: str) -> Path:
+            if key not in files:
+                raise ConfigError(f"Found no {key} in {source}. Apply the install again, or give --config.")
+            (path := Path(folder, key)).write_text(files[key], encoding="utf-8")
+            return path
+
+        try:
+            config = documents.load(Config, unpack(_KEY))
+            entries = [str(unpack(Path(entry).name)) if "/" in entry else entry for entry in config.profiles]
+            return config, load_profiles(entries)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace(f"{folder}/", f"In {source}, ")) from None

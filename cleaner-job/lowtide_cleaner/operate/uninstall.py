@@ -1,0 +1,119 @@
+"""Taking back what Lowtide put into the cluster while it ran, which deleting its manifests leaves behind."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from lowtide import lease, names, workload
+from lowtide.config import Config
+from lowtide.errors import LowtideError, Refused
+from lowtide.kube import ApiError, Kube
+from lowtide.profiles import Profile
+from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, SECRETS, Object
+from lowtide.resume import resume_all
+from lowtide.units import format_count, format_duration
+from lowtide.workload import Workload
+from lowtide_cleaner.operate import install
+from lowtide_cleaner.operate.steps import State, Step, attempt
+
+log = logging.getLogger(__name__)
+
+
+class Uninstall:
+    def __init__(self, kube: Kube, config: Config, profiles: Sequence[Profile], wait: float) -> None:
+        self._kube, self._config, self._profiles, self._wait = kube, config, profiles, wait
+
+    def steps(self, clear_storage: Callable[[], str]) -> Iterator[Step]:
+        """Raises a refusal before it has changed anything."""
+        self._wait_for_webhook()
+        yield Step("webhook", State.OK, "It no longer runs.")
+        window = lease.read_window(self._kube)
+        by_hand = window.holder.startswith(install.BY_HAND)
+        if by_hand:
+            lease.release(self._kube, window.holder)
+        held = lease.Lease(self._kube, "uninstall", self._config.gc.lease_duration)
+        try:
+            if self._kube.find(LEASES.path(self._kube.namespace, names.LEASE)):
+                held.acquire()
+            storage = attempt("storage", clear_storage)
+            if storage.state == State.SKIPPED and window.holder and not by_hand:
+                unfinished = f"The run {window.holder} did not end, and may have left images in quarantine."
+                storage = Step(storage.name, State.FAILED, f"{unfinished} {storage.message}")
+            yield storage
+            yield attempt("registry", self._restore_registry)
+            yield attempt("postponed-work", self._resume)
+        finally:
+            held.release()
+        yield attempt("records", self._delete_records)
+        yield attempt("secret", lambda: self._delete(SECRETS.path(self._kube.namespace, names.WEBHOOK_SECRET)))
+        yield attempt("lease", lambda: self._delete(LEASES.path(self._kube.namespace, names.LEASE)))
+
+    def _wait_for_webhook(self) -> None:
+        """In any namespace, or a wrong -n would lift the marks of an install that is at work."""
+        kube, deadline, told = self._kube, time.monotonic() + self._wait, False
+        for deployment in install.named(kube, DEPLOYMENTS, names.WEBHOOK_SERVICE):
+            if not deployment["metadata"].get("deletionTimestamp"):
+                raise _still_runs(DEPLOYMENTS.describe(deployment))
+        selector = f"app.kubernetes.io/name={names.WEBHOOK_SERVICE}"
+        alive = "status.phase!=Succeeded,status.phase!=Failed"
+        # Pods outlive their Deployment for a moment before they are even told to stop.
+        while pod := next(kube.objects(PODS, kube.namespace, labelSelector=selector, fieldSelector=alive), None):
+            if time.monotonic() >= deadline:
+                raise _still_runs(PODS.describe(pod))
+            if not told:
+                log.info("Waiting up to %s for the webhook's Pods to end", format_duration(self._wait))
+                told = True
+            time.sleep(0.5)
+
+    def _restore_registry(self) -> str:
+        done = []
+        for registry in self._registries():
+            try:
+                changes = {
+                    "made it writable": registry.make_writable(),
+                    f"removed the condition {names.MAINTENANCE_CONDITION}": registry.remove_condition(),
+                }
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                changes = {"it is gone": True}
+            done.append(f"{registry}: {', '.join(text for text in changes if changes[text]) or 'nothing to undo'}.")
+        return " ".join(done) or f"No Deployment in the namespace {self._kube.namespace} has a mark of Lowtide's."
+
+    def _registries(self) -> list[Workload]:
+        """The config may have gone with the install, so without one the marks themselves lead the way."""
+        kube = self._kube
+        if reference := self._config.registry.workload:
+            return [Workload(kube, reference)]
+        marked = filter(_is_marked, kube.objects(DEPLOYMENTS, kube.namespace))
+        return [Workload(kube, f"deployment/{deployment['metadata']['name']}") for deployment in marked]
+
+    def _resume(self) -> str:
+        resumed = resume_all(self._kube, self._profiles)
+        done = f"Resumed {format_count(resumed.count, 'object')}."
+        if resumed.failures:
+            raise LowtideError(f"{done} {format_count(len(resumed.failures), 'failure')}: {resumed.failures[0]}")
+        return done
+
+    def _delete_records(self) -> str:
+        if self._kube.delete(CLEANUP_RUNS.path(self._kube.namespace)):
+            return "Deleted the CleanupRuns."
+        return "The CleanupRuns went with their CRD."
+
+    def _delete(self, path: str) -> str:
+        name = path.rpartition("/")[2]
+        return f"Deleted {name}." if self._kube.delete(path) else f"{name} is gone already."
+
+
+def _is_marked(deployment: Object) -> bool:
+    """Others may call a condition Maintenance too."""
+    ours = any(entry["manager"] == names.FIELD_MANAGER for entry in deployment["metadata"].get("managedFields") or [])
+    return workload.read_only_holder(deployment) is not None or ours
+
+
+def _still_runs(what: str) -> Refused:
+    return Refused(
+        "WebhookRunning",
+        f"The webhook still runs ({what}), so nothing was changed. "
+        "Delete the install first, with `kubectl delete -k` and its folder.",
+    )
