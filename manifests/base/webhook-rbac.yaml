@@ -41,6 +41,14 @@ rules:
     resources: [secrets]
     resourceNames: [lowtide-webhook-tls]
     verbs: [get, update]
+  # Metrics.
+  - apiGroups: [lowtide.dev]
+    resources: [cleanupruns]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    resourceNames: [lowtide-cleaner]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

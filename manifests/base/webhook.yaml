@@ -4,6 +4,8 @@ metadata:
   name: lowtide-webhook
 spec:
   replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: lowtide-webhook
@@ -11,6 +13,9 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: lowtide-webhook
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8080"
     spec:
       serviceAccountName: lowtide-webhook
       enableServiceLinks: false
@@ -30,11 +35,12 @@ spec:
         - name: webhook
           image: lowtide-webhook
           command: [lowtide-webhook]
-          args: ["--listen=:8443"]
+          args: ["--listen=:8443", "--metrics-listen=:8080"]
           env:
             - {name: LOWTIDE_CONFIG, value: /etc/lowtide/config.yaml}
           ports:
             - {name: https, containerPort: 8443}
+            - {name: metrics, containerPort: 8080}
           startupProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 1
@@ -60,6 +66,18 @@ spec:
           configMap: {name: lowtide}
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: lowtide-webhook
+spec:
+  maxUnavailable: 1
+  # A broken webhook must not block a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: lowtide-webhook
 ---
 apiVersion: v1
 kind: Service

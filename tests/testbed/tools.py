@@ -24,9 +24,13 @@ LOWTIDE_WEBHOOK = Path(sys.executable).with_name("lowtide-webhook")
 
 # Program: its conda-forge package and version.
 CONDA = {
+    "coredns": ("coredns", "1.8.4"),
     "crane": ("crane", "0.21.6"),
     "etcd": ("etcd", "3.4.16"),
-    "kube-apiserver": ("kubernetes-server", "1.34.3"),
+    **dict.fromkeys(
+        ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubelet"],
+        ("kubernetes-server", "1.34.3"),
+    ),
     "kubectl": ("kubernetes-client", "1.34.3"),
 }
 
@@ -35,6 +39,7 @@ CONDA = {
 DEBIAN = {
     "buildah": ("buildah", "libgpgme11", "libassuan0", "libdevmapper1.02.1", "libsubid4", "libseccomp2"),
     "docker-registry": ("docker-registry",),
+    "promtool": ("prometheus",),
 }
 
 EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "docker-registry")

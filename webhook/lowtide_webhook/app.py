@@ -3,11 +3,13 @@
 import base64
 import json
 import logging
+import time
 from collections.abc import Callable
 from typing import Protocol
 
 import flask
 import jsonpatch
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
 
 from lowtide.expressions import ExpressionError
@@ -23,6 +25,10 @@ MAX_REVIEW_BYTES = 7 << 20
 REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
 _STATUS_REASONS = {decisions.RETRY_LATER: "TooManyRequests", decisions.FORBIDDEN: "Forbidden"}
 
+# Up to the time-out that the API server is given.
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
+_OUTCOMES = ("admitted", "patched", "refused", "error")
+
 Decide = Callable[[Scope, Object, Window, float], Decision]
 
 
@@ -35,33 +41,48 @@ class WindowSource(Protocol):
     def is_current(self) -> bool: ...
 
 
-def create_app(scope: Scope, lease: WindowSource, on_refused: Callable[[Owner], None]) -> flask.Flask:
+def create_app(
+    scope: Scope, lease: WindowSource, on_refused: Callable[[Owner], None], metrics: CollectorRegistry
+) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # One byte more, as a body without a stated length is cut off at this size, not refused.
     app.config["MAX_CONTENT_LENGTH"] = MAX_REVIEW_BYTES + 1
 
-    def review(decide: Decide) -> Object:
-        """Whatever goes wrong in deciding, the request is admitted as it is."""
-        request = _read_request()
-        response: Object = {"allowed": True}
-        try:
-            decision = decide(scope, request, lease.window, lease.now())
-            if decision.owner and not request.get("dryRun"):
-                on_refused(decision.owner)
-            response = _response(decision, request)
-        except ExpressionError as error:
-            log.warning("Admitted a request unchanged. %s Correct the profile.", error)
-        except Exception as error:
-            log.error("Admitted request %.64s unchanged, as deciding on it failed: %r", request["uid"], error)
-        return {**REVIEW, "response": {"uid": request["uid"], **response}}
+    answers = Counter("lowtide_admission_requests", "Reviews answered.", ["webhook", "outcome"], registry=metrics)
+    seconds = Histogram(
+        "lowtide_admission_duration_seconds",
+        "Time to read and decide.",
+        ["webhook"],
+        registry=metrics,
+        buckets=_BUCKETS,
+    )
 
-    @app.post("/mutate")
-    def mutate() -> Object:
-        return review(decisions.mutate)
+    def route(name: str, decide: Decide) -> None:
+        counters = {outcome: answers.labels(name, outcome) for outcome in _OUTCOMES}
+        histogram = seconds.labels(name)
 
-    @app.post("/validate")
-    def validate() -> Object:
-        return review(decisions.validate)
+        @app.post(f"/{name}", endpoint=name)
+        def review() -> Object:
+            """Whatever goes wrong in deciding, the request is admitted as it is."""
+            start, request = time.perf_counter(), _read_request()
+            response: Object = {"allowed": True}
+            outcome = "error"
+            try:
+                decision = decide(scope, request, lease.window, lease.now())
+                if decision.owner and not request.get("dryRun"):
+                    on_refused(decision.owner)
+                response = _response(decision, request)
+                outcome = "refused" if decision.code else "patched" if decision.patch else "admitted"
+            except ExpressionError as error:
+                log.warning("Admitted a request unchanged. %s Correct the profile.", error)
+            except Exception as error:
+                log.error("Admitted request %.64s unchanged, as deciding on it failed: %r", request["uid"], error)
+            counters[outcome].inc()
+            histogram.observe(time.perf_counter() - start)
+            return {**REVIEW, "response": {"uid": request["uid"], **response}}
+
+    route("mutate", decisions.mutate)
+    route("validate", decisions.validate)
 
     @app.get("/healthz")
     def healthz() -> str:

@@ -1,7 +1,11 @@
-"""The webhook's own CA and serving certificate."""
+"""The webhook's own CA and serving certificate.
+
+A CA is replaced in three steps, each of which can be read from the Secret alone: the new CA joins the bundle; once the
+API server trusts it, it signs a new leaf; and once every replica serves that, the old CA leaves the bundle.
+"""
 
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -16,7 +20,10 @@ LEAF_LIFETIME = timedelta(days=365)
 # Valid from a little earlier, for an API server whose clock is behind.
 _BACKDATING = timedelta(hours=1)
 
-# PEM by the Secret's keys: ca.crt, ca.key, tls.crt and tls.key.
+# From a new leaf until the CAs before it are dropped. A replica needs seconds; this is for one that lags.
+OVERLAP = timedelta(minutes=10)
+
+# PEM by the Secret's keys: ca.crt, ca.key, tls.crt and tls.key. ca.crt is the bundle, with ca.key's certificate first.
 Pems = dict[str, bytes]
 
 
@@ -36,19 +43,48 @@ class _KeyPair:
         return start <= now < end - (end - start) / 3
 
 
-def renewed(pems: Pems, host: str, now: datetime) -> Pems:
-    """`pems`, with whatever is missing, damaged, ageing or not valid for `host` made anew."""
+def renewed(pems: Pems, host: str, now: datetime, trusted: Collection[x509.Certificate] = ()) -> Pems:
+    """`pems`, with whatever is missing, damaged, ageing or not valid for `host` made anew, or one step nearer to that.
+
+    `trusted` are the CAs that the API server surely has.
+    """
     ca = _load(pems, "ca")
     if not ca or not ca.is_fresh(now):
         ca = _issue("Lowtide webhook CA", now, CA_LIFETIME)
-        pems = pems | ca.pems("ca")
+        pems = pems | ca.pems("ca") | {"ca.crt": bundle([ca.certificate, *read_all(pems.get("ca.crt", b""))])}
     leaf = _load(pems, "tls")
     hosts = _hosts(leaf) if leaf else []
     wanted = _general_name(host)
-    if leaf and leaf.is_fresh(now) and wanted in hosts and _is_issued_by(leaf, ca):
-        return pems
+    if leaf and wanted in hosts and (signer := issuer(leaf.certificate, pems["ca.crt"], now)):
+        if signer != ca.certificate and ca.certificate not in trusted:
+            return pems
+        if signer == ca.certificate and leaf.is_fresh(now):
+            overlaps = now < leaf.certificate.not_valid_before_utc + _BACKDATING + OVERLAP
+            return pems if overlaps else pems | {"ca.crt": bundle([signer])}
     # The old names stay, or replicas with different names would take turns replacing the certificate.
     return pems | _issue("Lowtide webhook", now, LEAF_LIFETIME, ca, dict.fromkeys([*hosts, wanted])).pems("tls")
+
+
+def read_all(pem: bytes) -> list[x509.Certificate]:
+    """None of them, if it is damaged."""
+    try:
+        return x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        return []
+
+
+def bundle(cas: Iterable[x509.Certificate]) -> bytes:
+    return b"".join(ca.public_bytes(serialization.Encoding.PEM) for ca in cas)
+
+
+def issuer(leaf: x509.Certificate, cas: bytes, now: datetime) -> x509.Certificate | None:
+    """The CA by which a client with this bundle would accept `leaf`."""
+    signers = (ca for ca in read_all(cas) if _is_issued_by(leaf, ca))
+    return next((ca for ca in signers if _is_valid(ca, now) and _is_valid(leaf, now)), None)
+
+
+def _is_valid(certificate: x509.Certificate, now: datetime) -> bool:
+    return certificate.not_valid_before_utc <= now < certificate.not_valid_after_utc
 
 
 def _load(pems: Pems, stem: str) -> _KeyPair | None:
@@ -74,9 +110,9 @@ def _general_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _is_issued_by(leaf: _KeyPair, ca: _KeyPair) -> bool:
+def _is_issued_by(leaf: x509.Certificate, ca: x509.Certificate) -> bool:
     try:
-        leaf.certificate.verify_directly_issued_by(ca.certificate)
+        leaf.verify_directly_issued_by(ca)
     except (ValueError, TypeError, InvalidSignature):
         return False
     return True

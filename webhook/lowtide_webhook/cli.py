@@ -1,5 +1,6 @@
 """The `lowtide-webhook` command."""
 
+import logging
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -50,6 +51,12 @@ def _check_url(_context: click.Context, _option: click.Parameter, text: str | No
     help=f"Where to serve. The default is the host and port of --url, or else :{DEFAULT_PORT}.",
 )
 @click.option(
+    "--metrics-listen",
+    metavar="HOST:PORT",
+    callback=_check_listen,
+    help="Where to serve Prometheus metrics, over plain HTTP. The default is nowhere.",
+)
+@click.option(
     "--url",
     metavar="URL",
     callback=_check_url,
@@ -57,7 +64,13 @@ def _check_url(_context: click.Context, _option: click.Parameter, text: str | No
 )
 @click.option("--context", metavar="NAME", help="The kubeconfig context.")
 @click.version_option(package_name="lowtide")
-def main(config: Path, listen: tuple[str, int] | None, url: str | None, context: str | None) -> None:
+def main(
+    config: Path,
+    listen: tuple[str, int] | None,
+    metrics_listen: tuple[str, int] | None,
+    url: str | None,
+    context: str | None,
+) -> None:
     """Postpone new image work while Lowtide cleans the registry, and resume it afterwards."""
     # Before anything imports `ssl` or makes a lock, which would otherwise block the whole worker.
     monkey.patch_all()
@@ -67,7 +80,10 @@ def main(config: Path, listen: tuple[str, int] | None, url: str | None, context:
     logs.configure()
     parts = urlsplit(url or f"https://:{DEFAULT_PORT}")
     try:
-        serve(config, listen or (parts.hostname or "", parts.port or 443), url, context)
+        serve(config, listen or (parts.hostname or "", parts.port or 443), metrics_listen, url, context)
     except LowtideError as error:
-        click.echo(f"Error: {logs.printable(str(error))}", err=True)
+        if logs.wants_json():
+            logging.getLogger(__name__).error("%s", error)
+        else:
+            click.echo(f"Error: {logs.printable(str(error))}", err=True)
         sys.exit(error.exit_code)

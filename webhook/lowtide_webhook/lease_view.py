@@ -18,6 +18,7 @@ class LeaseView:
     def __init__(self, kube: Kube) -> None:
         self.window = Window()
         self.now = kube.now
+        self._opened = 0.0
         self._on_change: Callable[[], None] = lambda: None
         self._watch = Watch(
             kube,
@@ -42,8 +43,14 @@ class LeaseView:
         left = self.window.expires - self.now()
         return min(left, at_most) if left > 0 else at_most
 
+    def open_for(self) -> float:
+        """By this replica's own sight, as the Lease says when the run began and not when the window did."""
+        return max(self.now() - self._opened, 0.0) if self.window.is_open(self.now()) else 0.0
+
     def _see(self, lease: Object | None) -> None:
         before, self.window = self.window, Window.of(lease)
+        if before.holder != self.window.holder or not before.is_open(self.now()):
+            self._opened = self.now()
         if (before.holder, before.phase) != (self.window.holder, self.window.phase):
             state = f"held by {self.window.holder} in phase {self.window.phase}" if self.window.holder else "free"
             log.info("The Lease is %s.", state)

@@ -6,6 +6,7 @@ Level-triggered, and safe on all replicas at once: each patch states what it exp
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from lowtide import names, postponement
 from lowtide.errors import LowtideError
@@ -17,12 +18,12 @@ from lowtide.profiles import Profile
 from lowtide.resources import PODS, Object, Resource
 from lowtide.resume import CONCURRENT_PATCHES, Marked, is_marked, marked_resources, resume
 from lowtide.units import format_count
-from lowtide.watch import Watch
 from lowtide.window import Window
 from lowtide_webhook import status
 from lowtide_webhook.decisions import Owner, Scope
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.loop import Loop
+from lowtide_webhook.mirror import Mirror
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,11 @@ _MAX_WAITING_OWNERS = 10_000
 class Reconciler:
     def __init__(self, kube: Kube, profiles: Sequence[Profile], scope: Scope, lease: LeaseView) -> None:
         self._kube, self._scope, self._lease = kube, scope, lease
-        self._queries = marked_resources(profiles)
-        # By UID. Only marked objects are kept, so outside a window these are empty.
-        self._marked: dict[Resource, dict[str, Object]] = {resource: {} for resource in self._queries}
+        # Only marked objects are kept, so outside a window these are empty.
+        self._marked = {
+            resource: Mirror(kube, resource, None, partial(is_marked, resource), self._see, **query)
+            for resource, query in marked_resources(profiles).items()
+        }
         self._owners: set[Owner] = set()
         self._announced: set[tuple[str, str]] = set()
         # Versions that need nothing more. Without this, each new object would cost a pass over all the others.
@@ -44,8 +47,8 @@ class Reconciler:
         self._loop = Loop("reconciler", self._reconcile, lambda: lease.until_expiry(RETRY_SECONDS))
 
     def start(self) -> None:
-        for resource in self._queries:
-            self._follow(resource)
+        for mirror in self._marked.values():
+            mirror.start()
         self._loop.start()
 
     def wake(self) -> None:
@@ -57,29 +60,17 @@ class Reconciler:
             self._owners.add(owner)
         self.wake()
 
-    def _follow(self, resource: Resource) -> None:
-        marked = self._marked[resource]
+    def counts(self) -> dict[str, float]:
+        """Of marked objects, by kind."""
+        return {resource.kind: len(mirror.objects()) for resource, mirror in self._marked.items()}
 
-        def forget(obj: Object) -> None:
-            marked.pop(obj["metadata"]["uid"], None)
-
-        def see(obj: Object) -> None:
-            if is_marked(resource, obj):
-                obj["metadata"].pop("managedFields", None)
-                marked[obj["metadata"]["uid"]] = obj
-                self.wake()
-            else:
-                forget(obj)
-
-        def keep_only(uids: set[str]) -> None:
-            for uid in marked.keys() - uids:
-                del marked[uid]
-
-        Watch(self._kube, resource, see, forget, keep_only, None, **self._queries[resource]).start()
+    def _see(self, obj: Object) -> None:
+        obj["metadata"].pop("managedFields", None)
+        self.wake()
 
     def _reconcile(self) -> list[str]:
         """One pass. Returns what went wrong."""
-        marked = [(resource, obj) for resource, objects in self._marked.items() for obj in list(objects.values())]
+        marked = [(resource, obj) for resource, mirror in self._marked.items() for obj in mirror.objects()]
         owners = list(self._owners)
         if not marked and not owners:
             self._announced, self._shown = set(), set()

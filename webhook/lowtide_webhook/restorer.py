@@ -10,13 +10,13 @@ from lowtide import workload
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
 from lowtide.workload import Workload
+from lowtide_webhook.history import INTERRUPTED
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.loop import Loop
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 5.0
-INTERRUPTED = "Interrupted"
 
 
 class Restorer:

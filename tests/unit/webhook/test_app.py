@@ -2,6 +2,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
+from prometheus_client import CollectorRegistry
 
 from lowtide import documents
 from lowtide.profiles import Profile
@@ -31,7 +32,7 @@ def refused():
 @pytest.fixture
 def client(lease, refused):
     scope = decisions.Scope([documents.validate(Profile, PROFILE, "test")])
-    return create_app(scope, lease, refused.append).test_client()
+    return create_app(scope, lease, refused.append, CollectorRegistry()).test_client()
 
 
 def review(obj, group="a.example", resource="things", **fields):
@@ -55,8 +56,9 @@ def test_a_failed_expression_or_a_crash_admits_and_is_logged(client, caplog, obj
     assert logged in caplog.text
 
 
-def test_a_patch_that_would_not_apply_is_not_sent(client, monkeypatch):
+def test_a_patch_that_would_not_apply_is_not_sent(request, monkeypatch):
     monkeypatch.setattr(decisions, "mutate", lambda *_: decisions.Decision([{"op": "remove", "path": "/absent"}]))
+    client = request.getfixturevalue("client")
     assert client.post("/mutate", json=review({})).json["response"] == {"uid": "u1", "allowed": True}
 
 

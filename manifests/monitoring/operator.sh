@@ -1,0 +1,23 @@
+#!/bin/sh
+# Prints a PodMonitor, and rules.yaml as a PrometheusRule: operator.sh | kubectl apply -n lowtide -f -
+set -eu
+cat <<'YAML'
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: lowtide
+  labels: {app.kubernetes.io/part-of: lowtide}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: lowtide-webhook}
+  podMetricsEndpoints:
+    - port: metrics
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: lowtide
+  labels: {app.kubernetes.io/part-of: lowtide}
+spec:
+YAML
+sed 's/^/  /' "$(dirname "$0")/rules.yaml"
