@@ -8,9 +8,12 @@ from lowtide_cleaner.cli.invocation import Group, common_options
 
 # Each is `cli/<module>.py`, which has a command of that name.
 _MODULES = {
+    "init": "init",
     "gc": "gc",
     "window": "window",
     "job": "job",
+    "status": "status",
+    "doctor": "doctor",
     "uninstall": "uninstall",
 }
 

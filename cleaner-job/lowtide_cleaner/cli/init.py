@@ -1,0 +1,178 @@
+"""`lowtide init`."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from lowtide import logs
+from lowtide.errors import ConfigError
+from lowtide.urls import registry_url
+from lowtide_cleaner.cli.invocation import Invocation, pass_invocation
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.install.site import Options, Site
+
+_NAME = "[a-z0-9][-a-z0-9.]*"
+_SECRET_KEY = rf"{_NAME}(:[-.\w]+)?"
+_Check = Callable[[click.Context, click.Parameter, str | None], str | None]
+
+
+def _shaped(pattern: str, example: str) -> _Check:
+    def check(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(pattern, value, re.ASCII):
+            raise click.BadParameter(f"write it as {param.metavar}, such as {example}.")
+        return value and value.rstrip("/")
+
+    return check
+
+
+def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    try:
+        return None if value is None else registry_url(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command()
+@click.option(
+    "--deployment",
+    required=True,
+    metavar="NS/NAME",
+    callback=_shaped(f"{_NAME}/{_NAME}", "registry/docker-registry"),
+    help="The registry's Deployment.",
+)
+@click.option("--schedule", metavar="CRON", help="When to clean, such as '0 4 * * *'. Without it, nothing runs.")
+@click.option("--time-zone", metavar="TZ", help="The schedule's time zone, such as Europe/Berlin.")
+@click.option("--profile", "profiles", metavar="NAME", multiple=True, help="A built-in profile [default: by CRDs].")
+@click.option(
+    "--image-prefix",
+    metavar="REGISTRY/PATH",
+    callback=_shaped(r"[a-zA-Z0-9][-a-zA-Z0-9.]*(:\d+)?(/[a-z0-9][-a-z0-9._]*)*/?", "registry.example.com/tools"),
+    help="Where the images lowtide-job and lowtide-webhook are.",
+)
+@click.option("-o", "--output", "folder", required=True, metavar="DIR", type=Path, help="The folder to write.")
+@click.option("--context", metavar="NAME", help="The kubeconfig context.")
+@click.option("--container", metavar="NAME", help="The registry's container, if that is unclear.")
+@click.option("--registry-config", type=click.File("rb"), metavar="FILE", help="A copy of the registry's config.")
+@click.option("--registry-url", metavar="URL", callback=_url, help="The registry's address [default: its Service].")
+@click.option(
+    "--ca-secret",
+    metavar="NAME[:KEY]",
+    callback=_shaped(_SECRET_KEY, "registry-tls:ca.crt"),
+    help="The Secret with the registry's CA [default key: ca.crt].",
+)
+@click.option(
+    "--credentials-secret",
+    metavar="NAME[:KEY]",
+    callback=_shaped(_SECRET_KEY, "lowtide-credentials"),
+    help="The Secret with a password that may pull [default key: password].",
+)
+@click.option("--username", metavar="NAME", help="Whose password that is [default: the Secret's key username].")
+@click.option(
+    "--user",
+    metavar="UID[:GID]",
+    callback=_shaped(r"\d{1,10}(:\d{1,10})?", "1000:1000"),
+    help="Who owns the registry's files [default: as in the Deployment].",
+)
+@pass_invocation
+def init(
+    invocation: Invocation,
+    deployment: str,
+    folder: Path,
+    context: str | None,
+    registry_config: BinaryIO | None,
+    **flags: Any,
+) -> None:
+    """Writes a kustomize overlay that installs Lowtide beside a registry. Changes nothing in the cluster."""
+    from lowtide.documents import MAX_DOCUMENT_BYTES
+    from lowtide.kube import Kube
+    from lowtide_cleaner.install import overlay
+    from lowtide_cleaner.install.discovery import read_cluster, survey
+    from lowtide_cleaner.install.folder import Folder
+    from lowtide_cleaner.install.site import Options
+
+    given = registry_config.read(MAX_DOCUMENT_BYTES + 1) if registry_config else None
+    if given and len(given) > MAX_DOCUMENT_BYTES:
+        raise ConfigError("--registry-config is larger than the limit of 1 MiB. Check that it is the right file.")
+    namespace, name = deployment.split("/")
+    options = Options(namespace, name, registry_config=given, **flags)
+    _check(options)
+    target = Folder(folder)
+    earlier, earlier_text = target.config()
+    context = context or invocation.context
+    site = survey(read_cluster(Kube.connect(namespace, context), namespace, name), options)
+    config = overlay.config_for(site, options, earlier)
+    text = earlier_text if config == earlier else overlay.config_text(config)
+    target.write(overlay.render(site, options, text, overlay.shipped_manifests(), _command_line()))
+
+    found = dict(part.summary for part in site.parts)
+    found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}
+    notes = _notes(site, options, config["profiles"] or [])
+    steps = _steps(options, folder, context)
+    invocation.show(
+        lambda: {"folder": str(folder), "config": config, "notes": notes, "nextSteps": steps},
+        lambda: "\n\n".join(
+            [
+                "\n".join(f"{heading + ':':<12}{logs.printable(line)}" for heading, line in found.items()),
+                *notes,
+                f"Wrote {folder}. Next:\n" + "\n".join(f"  {step}" for step in steps),
+            ]
+        ),
+    )
+
+
+def _check(options: "Options") -> None:
+    import time
+
+    from lowtide.profiles import builtin_names
+    from lowtide.schedule import check_zone, next_run
+
+    check_zone(options.time_zone)
+    if options.schedule is not None and next_run(options.schedule, options.time_zone, time.time()) is None:
+        raise ConfigError(f"The schedule {options.schedule!r} never fires. Check its day and month.")
+    if unknown := [name for name in options.profiles if name not in builtin_names()]:
+        raise ConfigError(f"Unknown profile {unknown[0]!r}. Give a built-in one: {', '.join(builtin_names())}.")
+
+
+def _timing(options: "Options") -> str:
+    if not options.schedule:
+        return "none, so the CronJob is suspended; give --schedule to set one"
+    return f"{options.schedule} ({options.time_zone or 'in the time zone of the control plane, most often UTC'})"
+
+
+def _notes(site: "Site", options: "Options", profiles: list[str]) -> list[str]:
+    notes = list(site.notes)
+    if missing := [name for name in site.profiles if name not in profiles]:
+        notes.append(f"The cluster has the kinds of {', '.join(missing)}, which `profiles` in config.yaml leaves out.")
+    if not profiles:
+        notes.append("With no profile, every image stays. Runs remove only unused blobs, stale links and old uploads.")
+    if not options.image_prefix:
+        notes.append("Without --image-prefix, the nodes must already hold the images lowtide-job and lowtide-webhook.")
+    return notes
+
+
+def _steps(options: "Options", folder: Path, context: str | None) -> list[str]:
+    where = ["--context", context] if context else []
+    ours = ["lowtide", *where, "--config", str(folder / "config.yaml")]
+    steps = [
+        ["kubectl", *where, "apply", "-k", str(folder)],
+        ["kubectl", *where, "-n", options.namespace, "rollout", "status", "deployment/lowtide-webhook"],
+        [*ours, "job", "--", "doctor"],
+        [*ours, "job", "--", "gc", "check"],
+    ]
+    return [shlex.join(step) for step in steps]
+
+
+def _command_line() -> str:
+    """For the overlay's header, as an upgrade repeats it."""
+    ctx = click.get_current_context()
+    words = ["lowtide", "init"]
+    for param in ctx.command.params:
+        if (value := ctx.params.get(str(param.name))) and param.name not in ("folder", "context"):
+            for each in value if isinstance(value, tuple) else [value]:
+                words += [param.opts[0], str(getattr(each, "name", each))]
+    return shlex.join([*words, "-o", "."])

@@ -1,0 +1,44 @@
+"""What `init` is told, and what it learns. None of it is a secret's value."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide.resources import Object
+
+
+@dataclass(frozen=True)
+class Options:
+    namespace: str
+    deployment: str
+    schedule: str | None = None
+    time_zone: str | None = None
+    profiles: tuple[str, ...] = ()
+    image_prefix: str | None = None
+    container: str | None = None
+    registry_config: bytes | None = field(default=None, repr=False)
+    registry_url: str | None = None
+    ca_secret: str | None = None
+    credentials_secret: str | None = None
+    username: str | None = None
+    user: str | None = None
+
+
+class Part(NamedTuple):
+    """What one concern, such as storage or TLS, adds to the install."""
+
+    # A heading and a line, for people.
+    summary: tuple[str, str]
+    # Keys of the config's `registry` section.
+    config: Object = {}  # noqa: RUF012 (never changed)
+    # Fields of the cleaner's Pod, and of its container. Lists from several parts are joined.
+    pod: Object = {}  # noqa: RUF012
+    container: Object = {}  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Site:
+    parts: list[Part]
+    profiles: list[str]
+    # Fields that the webhook's Pod takes from the registry's too.
+    every_pod: Object
+    notes: list[str]
