@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -81,13 +82,17 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
 @pass_invocation
 def init(
     invocation: Invocation,
+    /,
     deployment: str,
     folder: Path,
     context: str | None,
     registry_config: BinaryIO | None,
     **flags: Any,
 ) -> None:
-    """Writes a kustomize overlay that installs Lowtide beside a registry. Changes nothing in the cluster."""
+    """Write an overlay that installs Lowtide beside a registry.
+
+    It changes nothing in the cluster. Apply the result with: kubectl apply -k DIR
+    """
     from lowtide.documents import MAX_DOCUMENT_BYTES
     from lowtide.kube import Kube
     from lowtide_cleaner.install import overlay
@@ -126,8 +131,6 @@ def init(
 
 
 def _check(options: "Options") -> None:
-    import time
-
     from lowtide.profiles import builtin_names
     from lowtide.schedule import check_zone, next_run
 
@@ -157,11 +160,11 @@ def _notes(site: "Site", options: "Options", profiles: list[str]) -> list[str]:
 
 def _steps(options: "Options", folder: Path, context: str | None) -> list[str]:
     where = ["--context", context] if context else []
-    ours = ["lowtide", *where, "--config", str(folder / "config.yaml")]
+    ours = ["lowtide", *where, "-n", options.namespace]
     steps = [
         ["kubectl", *where, "apply", "-k", str(folder)],
         ["kubectl", *where, "-n", options.namespace, "rollout", "status", "deployment/lowtide-webhook"],
-        [*ours, "job", "--", "doctor"],
+        [*ours, "doctor"],
         [*ours, "job", "--", "gc", "check"],
     ]
     return [shlex.join(step) for step in steps]

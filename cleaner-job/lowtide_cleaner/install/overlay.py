@@ -13,6 +13,17 @@ CONFIG = "config.yaml"
 _UNINSTALL = "lowtide-uninstall"
 # The overlay's copy of the shipped manifests.
 _SHIPPED = "lowtide"
+# The webhook reads its config only when it starts. Unlike a checksum, a copy in its Pod template follows later edits.
+_ROLL_WEBHOOK = {
+    "source": {"kind": "ConfigMap", "name": names.CONFIG_MAP, "fieldPath": f"data.[{CONFIG}]"},
+    "targets": [
+        {
+            "select": {"kind": "Deployment", "name": "lowtide-webhook"},
+            "fieldPaths": [f"spec.template.metadata.annotations.[{names.GROUP}/config]"],
+            "options": {"create": True},
+        }
+    ],
+}
 
 
 def shipped_manifests() -> dict[str, str]:
@@ -50,7 +61,7 @@ def render(site: Site, options: Options, config: str, shipped: dict[str, str], c
     if site.every_pod:
         webhook = _patch("apps/v1", "Deployment", "lowtide-webhook", {"spec": {"template": {"spec": site.every_pod}}})
         install["patches"].append({"patch": _dump(webhook)})
-    install["replacements"] = [{"path": f"{_SHIPPED}/base/restart-on-config.yaml"}]
+    install["replacements"] = [_ROLL_WEBHOOK]
     uninstall = _kustomization(options, [f"../{_SHIPPED}/uninstall"], _UNINSTALL, ["job"])
     uninstall["patches"] = [
         {"path": "job.yaml"},
