@@ -12,6 +12,7 @@ POSTPONED_ANNOTATION = f"{GROUP}/postponed"
 POSTPONED_REASON = "ProvisioningPostponed"
 WRITER_LABEL = f"{GROUP}/writer"
 ONE_OFF_LABEL = f"{GROUP}/one-off"
+PROBE_ANNOTATION = f"{GROUP}/probe"
 GATE = f"{GROUP}/maintenance"
 FIELD_MANAGER = "lowtide"
 

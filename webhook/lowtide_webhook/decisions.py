@@ -65,6 +65,8 @@ class Scope:
 
 def mutate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
     obj, action = request.get("object") or {}, _action(request)
+    if _probe(request):
+        return Decision([{"op": "add", "path": "/metadata/annotations", "value": {names.PROBE_ANNOTATION: "answered"}}])
     if rules := scope.rules_for(request):
         if action == "CREATE":
             return _annotate(rules, obj, window, now)
@@ -79,6 +81,8 @@ def mutate(scope: Scope, request: Object, window: Window, now: float) -> Decisio
 
 def validate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
     """Lowtide's own patches never come here: the webhook configuration exempts them."""
+    if state := _probe(request):
+        return Decision(message=f"This was a probe: {names.PROBE_ANNOTATION}={state}", code=FORBIDDEN)
     if not window.is_open(now):
         return ADMIT
     obj, old, action = request.get("object") or {}, request.get("oldObject") or {}, _action(request)
@@ -90,6 +94,14 @@ def validate(scope: Scope, request: Object, window: Window, now: float) -> Decis
     elif action == "UPDATE" and (mark := _lifted_mark(scope, request, obj, old)):
         return Decision(message=f"{postponement.message(window)} Leave {mark} in place until then.", code=FORBIDDEN)
     return ADMIT
+
+
+def _probe(request: Object) -> str | None:
+    """Of `lowtide doctor`. Only a dry run can be one, so it is no way around a window."""
+    if not (request.get("dryRun") and _is_pod(request) and _action(request) == "CREATE"):
+        return None
+    annotations: dict[str, str] = request["object"]["metadata"].get("annotations") or {}
+    return annotations.get(names.PROBE_ANNOTATION)
 
 
 def _annotate(rules: Postponing, obj: Object, window: Window, now: float) -> Decision:

@@ -5,8 +5,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lowtide.profiles import Profile
     from lowtide.resources import Object
     from lowtide_cleaner.cluster.surroundings import Cluster
+    from lowtide_cleaner.operate.steps import Step
     from lowtide_cleaner.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -119,6 +120,21 @@ class Invocation:
                 lambda: reports.outcome_json(outcome), lambda: "" if outcome.error else reports.outcome_text(outcome)
             )
         sys.exit(outcome.exit_code)
+
+    def report(self, steps: "Iterable[Step]", well: str, if_skipped: str, if_failed: str) -> NoReturn:
+        """Prints each step as it ends, and sums them up. The last two texts are followed by the steps' names."""
+        from lowtide_cleaner.operate.steps import State, names_in
+
+        ended = []
+        for step in steps:
+            ended.append(step)
+            if self.output == "text":
+                print_result(str(step))
+        failed, skipped = names_in(ended, State.FAILED), names_in(ended, State.SKIPPED)
+        result, text = ("Failed", if_failed) if failed else ("Incomplete", if_skipped)
+        result, text = (result, f"{text} {', '.join(failed or skipped)}.") if failed or skipped else ("Succeeded", well)
+        self.show(lambda: {"result": result, "message": text, "steps": list(map(asdict, ended))}, lambda: text)
+        sys.exit(1 if failed else 0)
 
     def fail(self, error: LowtideError) -> NoReturn:
         outcome = Outcome(error=error)

@@ -1,19 +1,17 @@
 """`lowtide uninstall`."""
 
-import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from lowtide import defaults, logs, names
+from lowtide import logs, names
 from lowtide.errors import ConfigError
 from lowtide.resources import LEASES
 from lowtide_cleaner import interrupts
-from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation, print_result
+from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation
 from lowtide_cleaner.operate import install
-from lowtide_cleaner.operate.steps import Skipped, State, Step, attempt, names_in
+from lowtide_cleaner.operate.steps import Skipped, Step, attempt
 from lowtide_cleaner.operate.uninstall import Uninstall
 from lowtide_cleaner.operate.uninstall_storage import clear_storage
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
@@ -36,21 +34,10 @@ def uninstall(invocation: Invocation, local: bool, root: Path | None, wait: floa
     """Remove what is left once the install is deleted."""
     if local and not (root or invocation.has_config):
         raise click.UsageError("With --local, give --root or --config.")
-    steps = []
-    with interrupts.armed(defaults.TIMEOUT):
-        for step in _steps(invocation, local, root, _WAIT_SECONDS if wait is None else wait):
-            steps.append(step)
-            if invocation.output == "text":
-                print_result(str(step))
-    failed, skipped = names_in(steps, State.FAILED), names_in(steps, State.SKIPPED)
-    if failed:
-        result, summary = "Failed", f"Failed: {', '.join(failed)}. It is safe to run again."
-    elif skipped:
-        result, summary = "Incomplete", f"Still to do: {', '.join(skipped)}."
-    else:
-        result, summary = "Succeeded", "The storage is clear of Lowtide." if local else "Lowtide is uninstalled."
-    invocation.show(lambda: {"result": result, "message": summary, "steps": list(map(asdict, steps))}, lambda: summary)
-    sys.exit(1 if failed else 0)
+    steps = _steps(invocation, local, root, _WAIT_SECONDS if wait is None else wait)
+    well = "The storage is clear of Lowtide." if local else "Lowtide's marks and files are gone."
+    with interrupts.armed(0):
+        invocation.report(steps, well, "Still to do:", "It is safe to run again. Failed:")
 
 
 def _steps(invocation: Invocation, local: bool, root: Path | None, wait: float) -> Iterator[Step]:

@@ -56,16 +56,16 @@ def job_for(cron_job: Object, name: str, args: Sequence[str], selectors: Sequenc
 class OneOff:
     def __init__(self, kube: Kube, cron_job: Object, output: Splitter) -> None:
         self._kube, self._cron_job, self._output = kube, cron_job, output
-        self._name = f"lowtide-job-{os.urandom(4).hex()}"
+        self._namespace, self._name = cron_job["metadata"]["namespace"], f"lowtide-job-{os.urandom(4).hex()}"
         self._started = False
 
     def run(self, args: Sequence[str], start_timeout: float = START_SECONDS) -> int:
         """Returns the command's exit code."""
         kube = self._kube
-        selectors = [service["spec"].get("selector") or {} for service in kube.objects(SERVICES, kube.namespace)]
+        selectors = [service["spec"].get("selector") or {} for service in kube.objects(SERVICES, self._namespace)]
         try:
             with interrupts.armed(0):
-                job = kube.create(JOBS.path(kube.namespace), job_for(self._cron_job, self._name, args, selectors))
+                job = kube.create(JOBS.path(self._namespace), job_for(self._cron_job, self._name, args, selectors))
                 self._wait_for_start(job, start_timeout)
                 self._started = True
                 return self._follow()
@@ -79,7 +79,7 @@ class OneOff:
             self._delete()
 
     def _pod(self) -> Object | None:
-        pods = self._kube.objects(PODS, self._kube.namespace, labelSelector=f"job-name={self._name}")
+        pods = self._kube.objects(PODS, self._namespace, labelSelector=f"job-name={self._name}")
         return next(pods, None)
 
     def _wait_for_start(self, job: Object, timeout: float) -> None:
@@ -88,7 +88,7 @@ class OneOff:
             if not pod and not self._kube.find(JOBS.path_of(job)):
                 raise LowtideError(f"Someone deleted the Job {self._name} before it started. Run again.")
             about = f"involvedObject.uid={(pod or job)['metadata']['uid']}"
-            obstacle = obstacles.find(pod, list(self._kube.objects(EVENTS, self._kube.namespace, fieldSelector=about)))
+            obstacle = obstacles.find(pod, list(self._kube.objects(EVENTS, self._namespace, fieldSelector=about)))
             if obstacle and obstacle.lasting:
                 raise LowtideError(f"The Job's Pod cannot start. {obstacle}")
             if time.monotonic() > deadline:
@@ -139,6 +139,6 @@ class OneOff:
     def _delete(self) -> None:
         """The Pod gets SIGTERM and its whole grace period."""
         try:
-            self._kube.delete(JOBS.path(self._kube.namespace, self._name), {"propagationPolicy": "Background"})
+            self._kube.delete(JOBS.path(self._namespace, self._name), {"propagationPolicy": "Background"})
         except ApiError as error:
-            log.warning("Could not delete the Job %s/%s. %s", self._kube.namespace, self._name, error)
+            log.warning("Could not delete the Job %s/%s. %s", self._namespace, self._name, error)

@@ -170,15 +170,6 @@ def test_a_window_that_is_held_by_hand(api, lowtide, webhook, scene):
     assert is_resumed(api, *work)
 
 
-def test_a_window_command_in_the_wrong_namespace_changes_nothing(cluster, api, lowtide):
-    lowtide("window", "open", "--for", "10m", config=None).expect(0)
-    held = api.create(pod("held").writer().gated())
-    for command in (["open", "--for", "10m"], ["close"]):
-        refused = lowtide("window", *command, config=None, kubeconfig=cluster.kubeconfig).expect(2)
-        assert "not installed in the context's namespace, default" in refused.stderr
-    assert gates(api.get(held))
-
-
 def test_null_fields_stop_no_run_and_strand_nobody(api, registry, scene):
     condition = {"type": "Ready", "reason": "ProvisioningPostponed", "message": None}
     odd = [{"conditions": None}, {"conditions": [None, condition]}, {"phase": "Ready", "target": None}]

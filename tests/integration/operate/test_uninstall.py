@@ -2,6 +2,8 @@ import signal
 
 import pytest
 
+from lowtide.kube import Kube
+from lowtide.workload import Workload
 from testbed import PROJECT, images
 from testbed.objects import condition, deployment, gates, is_annotated, pod, virtual_image
 from testbed.product import LEASE
@@ -30,9 +32,6 @@ def sweep(lowtide, registry, **gc):
 
 
 def test_after_a_killed_run_nothing_of_ours_is_left(cluster, registry, lowtide, account):
-    from lowtide.kube import Kube
-    from lowtide.workload import Workload
-
     api = cluster.api
     before, run = sweep(lowtide, registry, settle="1m")
     lowtide.wait_for_phase(run, "Settling")
@@ -82,8 +81,7 @@ def webhook_pod_spec(cluster):
     return cluster.api.get("CronJob", "lowtide-cleaner", "lowtide")["spec"]["jobTemplate"]["spec"]["template"]["spec"]
 
 
-def test_a_workstation_finds_a_deleted_install_and_says_what_it_left(cluster, lowtide, account):
-    admin = {"config": None, "kubeconfig": cluster.kubeconfig}
+def test_a_workstation_finds_a_deleted_install_and_says_what_it_left(cluster, lowtide, account, admin):
     lowtide("window", "open", "--for", "1h", **admin).expect(0)
     held = cluster.api.create(pod("held").writer().gated())
     cluster.api.delete("CronJob", "lowtide-cleaner", "lowtide")

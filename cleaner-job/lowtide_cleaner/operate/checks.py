@@ -1,0 +1,218 @@
+"""The links that `lowtide doctor` tries. To add one, write a function and list it in CHECKS.
+
+A check returns what it found, raises a LowtideError that names the fix, or raises Skipped.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple, Protocol
+
+from lowtide import names
+from lowtide.config import Config
+from lowtide.errors import LowtideError, Refused
+from lowtide.kube import ApiError, Kube
+from lowtide.lease import read_window
+from lowtide.profiles import Profile
+from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, PODS, Object
+from lowtide.units import format_bytes, format_count
+from lowtide.workload import Workload, read_only_holder
+from lowtide_cleaner import canary
+from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.maintenance import first_few
+from lowtide_cleaner.cluster.replicas import Replicas
+from lowtide_cleaner.journal import Journal
+from lowtide_cleaner.opening import open_registry
+from lowtide_cleaner.operate import rights
+from lowtide_cleaner.operate.install import pod_spec
+from lowtide_cleaner.operate.steps import Skipped
+from lowtide_cleaner.storage import Storage
+
+_APPLY = "Apply the install again"
+_WEBHOOK_LOG = f"`kubectl logs deployment/{names.WEBHOOK_SERVICE}`"
+
+
+class Subject(Protocol):
+    """Each part is opened when a check first needs it, so that its failure is that check's."""
+
+    @property
+    def kube(self) -> Kube: ...
+    @property
+    def config(self) -> Config: ...
+    @property
+    def profiles(self) -> list[Profile]: ...
+    @property
+    def cron_job(self) -> Object: ...
+    @property
+    def storage(self) -> Storage: ...
+
+
+def _install(subject: Subject) -> str:
+    spec = subject.cron_job["spec"]
+    when = "is suspended, so no run starts by itself" if spec.get("suspend") else f"runs at {spec['schedule']!r}"
+    return f"The CronJob {subject.kube.namespace}/{names.CRON_JOB} {when}."
+
+
+def _cleaner_rights(subject: Subject) -> str:
+    return _rights(subject, pod_spec(subject.cron_job).get("serviceAccountName", "default"), rights.of_cleaner)
+
+
+def _webhook_rights(subject: Subject) -> str:
+    return _rights(subject, names.WEBHOOK_SERVICE, rights.of_webhook)
+
+
+def _rights(
+    subject: Subject, account: str, needs: Callable[[str, Sequence[Profile], Workload | None], Iterable[rights.Right]]
+) -> str:
+    needed = list(dict.fromkeys(needs(subject.kube.namespace, subject.profiles, _workload_of(subject))))
+    with _as_admin(f"ask about the rights of {account}"):
+        lacking = rights.missing(subject.kube, account, needed)
+    if lacking:
+        raise LowtideError(
+            f"The service account {account} may not {first_few(tuple(map(str, lacking)))}. "
+            f"{_APPLY}, or add that to its roles."
+        )
+    return f"{account} has the {len(needed)} rights that it needs."
+
+
+def _crds(subject: Subject) -> str:
+    kube, absent = subject.kube, []
+    if not kube.serves(CLEANUP_RUNS):
+        raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
+    kinds = [kind for profile in subject.profiles for kind in profile.kinds]
+    for kind in kinds:
+        if kube.serves(kind.resource):
+            continue
+        if not (other := kube.other_version(kind.resource)):
+            absent.append(kind.kind)
+        elif kind.owns:
+            raise LowtideError(
+                f"The cluster serves {kind.kind} as {other.api_version}, and its profile knows {kind.api_version}. "
+                "Update the profile."
+            )
+    if absent:
+        return f"CleanupRun is served. Of the profiles' kinds, the cluster has no {', '.join(absent)}."
+    return f"CleanupRun and the profiles' {format_count(len(kinds), 'kind')} are served."
+
+
+def _webhook(subject: Subject) -> str:
+    """The mutating webhook answers in the probe's annotation, and the validating one quotes that as it refuses it."""
+    kube = subject.kube
+    meta = {"generateName": "lowtide-doctor-", "labels": {names.WRITER_LABEL: "true"}}
+    probe = {"metadata": meta | {"annotations": {names.PROBE_ANNOTATION: "sent"}}, "spec": pod_spec(subject.cron_job)}
+    with _as_admin("read the webhook configurations"):
+        for resource in rights.WEBHOOK_CONFIGURATIONS:
+            if not (found := kube.find(resource.path(name=names.WEBHOOK_CONFIGURATION))):
+                raise LowtideError(f"The {resource.kind} {names.WEBHOOK_CONFIGURATION} is missing. {_APPLY}.")
+            if not found.get("webhooks"):
+                raise LowtideError(f"The webhook has not filled in its {resource.kind}. {_why_silent(kube)}")
+    try:
+        kube.create(PODS.path(kube.namespace), probe, dryRun="All")
+    except ApiError as error:
+        if f"{names.PROBE_ANNOTATION}=answered" in str(error):
+            return "A dry run came back from both the mutating and the validating webhook."
+        if f"{names.PROBE_ANNOTATION}=sent" not in str(error):
+            if "cannot create resource" in str(error):
+                raise Skipped("This account may not create a Pod, even by dry run. Run it as an admin.") from None
+            raise LowtideError(f"Something else refuses the cleaner's Pod. Correct its template. {error}") from None
+    raise LowtideError(f"A dry run got no answer from the webhook, so windows postpone nothing. {_why_silent(kube)}")
+
+
+def _why_silent(kube: Kube) -> str:
+    deployment = kube.find(DEPLOYMENTS.path(kube.namespace, names.WEBHOOK_SERVICE))
+    if not deployment:
+        return f"The Deployment {names.WEBHOOK_SERVICE} is missing. {_APPLY}."
+    if not deployment["status"].get("readyReplicas"):
+        return f"No replica is Ready. See `kubectl describe` on its Pods, and {_WEBHOOK_LOG}."
+    return f"Let the API server reach its Pods' port 8443 (firewall, NetworkPolicy), and see {_WEBHOOK_LOG}."
+
+
+def _workload(subject: Subject) -> str:
+    if not (workload := _workload_of(subject)):
+        return "registry.workload is not set, so no run restarts the registry."
+    if not (deployment := subject.kube.find(workload.path)):
+        raise LowtideError(f"{workload} does not exist. Correct registry.workload.")
+    holder, window = read_only_holder(deployment), read_window(subject.kube)
+    if holder is not None and not window.is_held(subject.kube.now()):
+        raise LowtideError(f"The dead run {holder} left {workload} read-only. Start the webhook or a run to undo it.")
+    if not (ready := deployment["status"].get("readyReplicas")):
+        raise LowtideError(f"{workload} has no Ready replica. See `kubectl describe` on its Pods.")
+    return f"{workload} has {format_count(ready, 'Ready replica')}."
+
+
+def _storage(subject: Subject) -> str:
+    storage = subject.storage
+    if refusal := Identity(subject.kube, storage).refusal():
+        raise refusal
+    with _locked(storage):
+        unfinished = [journal.run for journal in Journal.find_all(storage) if not journal.commit]
+    if unfinished:
+        raise LowtideError(
+            f"The run {unfinished[0]} died, and images may be in its quarantine. "
+            "`lowtide job -- gc auto-cleanup` puts them back before it plans."
+        )
+    free = f", with {format_bytes(capacity.available)} free" if (capacity := storage.capacity()) else ""
+    return f"{storage.location} is writable{free}."
+
+
+def _registry(subject: Subject) -> str:
+    """By a run's own preflight: the canary is all that it writes and removes."""
+    registry, workload = open_registry(subject.config.registry), _workload_of(subject)
+    registry.has_blob(canary.REPOSITORY, f"sha256:{'0' * 64}")
+    replicas = Replicas(subject.kube, lambda _: None)
+    replicas.follow(registry.url, subject.kube.find(workload.path) if workload else None)
+    replicas.stop()
+    direct = [registry.at(address).has_blob for address in replicas.addresses() or ()]
+    askers = [registry.has_blob, *direct] if direct else [registry.has_blob] * canary.TRIES
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_locked(subject.storage))
+        except LowtideError:
+            raise Skipped(f"{registry.url} answers. The rest of this check needs the storage.") from None
+        cached = canary.Canary(subject.storage, registry.url).is_cached(askers)
+    if cached and not workload:
+        raise canary.caching(registry.url, " Or set registry.workload, so that each run restarts it.")
+    return f"{registry.url} serves this storage" + (". It caches, so runs restart it." if cached else ", uncached.")
+
+
+def _workload_of(subject: Subject) -> Workload | None:
+    reference = subject.config.registry.workload
+    return Workload(subject.kube, reference) if reference else None
+
+
+@contextmanager
+def _locked(storage: Storage) -> Iterator[None]:
+    try:
+        with storage.lock("doctor"):
+            yield
+    except Refused as refusal:
+        if refusal.reason != "StorageLocked":
+            raise
+        raise Skipped(f"A collector is at work on {storage.location}. Try again when it is done.") from None
+
+
+@contextmanager
+def _as_admin(action: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise Skipped(f"This account may not {action}. Run `lowtide doctor` as an admin.") from None
+
+
+class Check(NamedTuple):
+    run: Callable[[Subject], str]
+    # Needs the volume or the cluster's network.
+    inside: bool = False
+
+
+CHECKS = {
+    "install": Check(_install),
+    "cleaner-rights": Check(_cleaner_rights),
+    "webhook-rights": Check(_webhook_rights),
+    "crds": Check(_crds),
+    "webhook": Check(_webhook),
+    "workload": Check(_workload),
+    "storage": Check(_storage, inside=True),
+    "registry": Check(_registry, inside=True),
+}

@@ -1,0 +1,87 @@
+"""The API rights that the two service accounts need, and asking the API server whether they have them."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from lowtide import names, resources
+from lowtide.kube import Kube
+from lowtide.profiles import Profile
+from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Resource
+from lowtide.workload import Workload
+
+_REVIEWS = "/apis/authorization.k8s.io/v1"
+WEBHOOK_CONFIGURATIONS = [
+    Resource("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", f"{kind.lower()}webhookconfigurations")
+    for kind in ("Mutating", "Validating")
+]
+
+
+class Right(NamedTuple):
+    verb: str
+    resource: Resource
+    namespace: str | None = None
+    name: str | None = None
+    subresource: str | None = None
+
+    def __str__(self) -> str:
+        what = "/".join(filter(None, [str(self.resource), self.subresource]))
+        return " ".join(filter(None, [self.verb, what, self.name, self.namespace and f"in {self.namespace}"]))
+
+
+def _may(verbs: str, resource: Resource, *place: str | None) -> list[Right]:
+    return [Right(verb, resource, *place) for verb in verbs.split()]
+
+
+def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
+    yield from _may("get list watch patch", PODS)
+    yield from _may("create", resources.EVENTS)
+    for kind in (kind for profile in profiles for kind in profile.kinds if kind.postpone):
+        yield from _may("get list watch patch", kind.resource)
+        yield Right("patch", kind.resource, subresource="status")
+    if workload:
+        yield from _may("get patch", DEPLOYMENTS, workload.namespace, workload.name)
+        yield Right("patch", DEPLOYMENTS, workload.namespace, workload.name, "status")
+
+
+def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
+    yield from _of_both(profiles, workload)
+    for resource in (*resources.CORE_WORKLOADS, *(kind.resource for profile in profiles for kind in profile.kinds)):
+        yield from _may("list watch", resource)
+    for sign in (sign for profile in profiles for sign in profile.other_collectors):
+        yield Right("get", sign.resource, sign.namespace, sign.name)
+    yield Right("get", resources.NAMESPACES, name="kube-system")
+    yield Right("create", LEASES, namespace)
+    yield from _may("get update", LEASES, namespace, names.LEASE)
+    yield from _may("create list delete", CLEANUP_RUNS, namespace)
+    yield Right("patch", CLEANUP_RUNS, namespace, subresource="status")
+    beside_registry = workload.namespace if workload else namespace
+    yield Right("list", resources.SERVICES, beside_registry)
+    yield from _may("list watch", resources.ENDPOINT_SLICES, beside_registry)
+    yield Right("get", resources.CLAIMS, namespace)
+
+
+def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
+    yield from _of_both(profiles, workload)
+    yield from _may("get list watch", LEASES, namespace, names.LEASE)
+    yield from _may("get update", resources.SECRETS, namespace, names.WEBHOOK_SECRET)
+    for resource in WEBHOOK_CONFIGURATIONS:
+        yield from _may("get update", resource, None, names.WEBHOOK_CONFIGURATION)
+
+
+def missing(kube: Kube, account: str, rights: Sequence[Right]) -> list[Right]:
+    """Any account may ask about itself. To ask about another takes a right that admins have."""
+    user = f"system:serviceaccount:{kube.namespace}:{account}"
+    asking = kube.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})["status"]["userInfo"]["username"]
+    groups = ["system:serviceaccounts", f"system:serviceaccounts:{kube.namespace}", "system:authenticated"]
+    review, subject = ("selfsubject", {}) if asking == user else ("subject", {"user": user, "groups": groups})
+
+    def allowed(right: Right) -> bool:
+        attributes = right._asdict() | {"group": right.resource.group, "resource": right.resource.plural}
+        answer = kube.create(
+            f"{_REVIEWS}/{review}accessreviews", {"spec": {"resourceAttributes": attributes, **subject}}
+        )
+        return bool(answer["status"]["allowed"])
+
+    with ThreadPoolExecutor(8) as pool:
+        return [right for right, granted in zip(rights, pool.map(allowed, rights), strict=True) if not granted]

@@ -1,0 +1,123 @@
+"""What Lowtide is doing: the window, what waits, the last runs and the next."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from lowtide import names, postponement, schedule
+from lowtide.kube import ApiError, Kube
+from lowtide.lease import read_window
+from lowtide.logs import printable
+from lowtide.profiles import Profile
+from lowtide.resources import CLEANUP_RUNS, Object
+from lowtide.resume import is_marked, marked_resources
+from lowtide.units import format_duration, format_time, parse_time
+from lowtide.window import Window
+from lowtide_cleaner.reports import table
+
+_RUNS, _SHOWN_POSTPONED = 5, 20
+_RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "imagesRemoved", "freedBytes", "freed")
+
+
+def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Object:
+    """What this account may not read is named under `unread`, so that it does not pass for nothing."""
+    window, unread = read_window(kube), list[str]()
+
+    def listed(objects: Iterator[Object]) -> Iterator[Object]:
+        try:
+            yield from objects
+        except ApiError as error:
+            if error.status != 404:
+                unread.append(str(error))
+
+    postponed = [
+        {
+            "kind": resource.kind,
+            "namespace": obj["metadata"].get("namespace"),
+            "name": obj["metadata"]["name"],
+            "since": postponement.annotation(obj) or obj["metadata"]["creationTimestamp"],
+        }
+        for resource, query in marked_resources(profiles).items()
+        for obj in listed(kube.objects(resource, **query))
+        if is_marked(resource, obj)
+    ]
+    records = list(listed(kube.objects(CLEANUP_RUNS, kube.namespace)))
+    records.sort(key=lambda record: (record["metadata"]["creationTimestamp"], record["metadata"]["name"]), reverse=True)
+    return {
+        "namespace": kube.namespace,
+        "time": format_time(kube.now()),
+        "window": _window(window, kube.now()),
+        "postponed": postponed,
+        "runs": [_run(record) for record in records[:_RUNS]],
+        "schedule": _schedule(cron_job, kube.now()),
+        "unread": unread,
+    }
+
+
+def _window(window: Window, now: float) -> Object:
+    held = window if window.is_held(now) else Window()
+    return {
+        "open": held.is_open(now),
+        "holder": held.holder or None,
+        "phase": held.phase or None,
+        "since": format_time(held.since) if held.holder else None,
+        "endsBy": format_time(held.ends_by) if held.ends_by else None,
+        "waitingFor": held.waiting_for or None,
+    }
+
+
+def _run(record: Object) -> Object:
+    status = record.get("status") or {}
+    return {"name": record["metadata"]["name"]} | {key: status.get(key) for key in (*_RUN_FIELDS, "windowSeconds")}
+
+
+def _schedule(cron_job: Object, now: float) -> Object:
+    spec = cron_job["spec"]
+    text, zone, suspended = spec["schedule"], spec.get("timeZone"), bool(spec.get("suspend"))
+    upcoming = None if suspended else schedule.next_run(text, zone, now)
+    if upcoming and text.startswith("@every"):
+        # It counts from the last run, not from whenever someone asks.
+        last = (cron_job.get("status") or {}).get("lastScheduleTime") or cron_job["metadata"]["creationTimestamp"]
+        start, period = parse_time(last), upcoming - int(now)
+        upcoming = start + period * (math.floor((now - start) / period) + 1)
+    return {"schedule": text, "timeZone": zone, "suspended": suspended, "nextRun": upcoming and format_time(upcoming)}
+
+
+def status_text(status: Object) -> str:
+    window, postponed, runs = status["window"], status["postponed"], status["runs"]
+    until = f", until {window['endsBy']} at the latest" if window["endsBy"] else ""
+    facts = {
+        "Namespace": status["namespace"],
+        "Window": f"open{until}" if window["open"] else "closed",
+        "Holder": window["holder"] and f"{window['holder']} ({window['phase']}) since {window['since']}",
+        "Waiting for": window["waitingFor"],
+        "Postponed": str(len(postponed) or "nothing") + (", of what could be read" if status["unread"] else ""),
+        "Next run": _next_run_text(status),
+        "Last run": (runs[0]["message"] or runs[0]["phase"]) if runs else "none",
+    }
+    parts = ["\n".join(f"{key + ':':<13}{printable(value)}" for key, value in facts.items() if value)]
+    if postponed:
+        rows = [[value or "" for value in entry.values()] for entry in postponed[:_SHOWN_POSTPONED]]
+        more = len(postponed) - len(rows)
+        rest = f"\nand {more:,} more, which -o json lists" if more else ""
+        parts.append(table(("KIND", "NAMESPACE", "NAME", "POSTPONED"), rows) + rest)
+    if runs:
+        parts.append(table(("RUN", "PHASE", "REMOVED", "FREED", "WINDOW", "REASON"), list(map(_run_row, runs))))
+    return "\n\n".join(parts)
+
+
+def _run_row(run: Object) -> list[object]:
+    window = None if run["windowSeconds"] is None else format_duration(run["windowSeconds"])
+    cells = (run["name"], run["phase"], run["imagesRemoved"], run["freed"], window, run["reason"])
+    return ["" if cell is None else cell for cell in cells]
+
+
+def _next_run_text(status: Object) -> str:
+    plan = status["schedule"]
+    if plan["suspended"]:
+        return f"none, as the CronJob {names.CRON_JOB} is suspended"
+    zone = plan["timeZone"] or "the control plane's zone, taken as UTC"
+    source = f"{plan['schedule']!r} in {zone}"
+    if not plan["nextRun"]:
+        return f"never ({source})"
+    left = format_duration(parse_time(plan["nextRun"]) - parse_time(status["time"]))
+    return f"{plan['nextRun']}, in {left} ({source})"
