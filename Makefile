@@ -6,10 +6,16 @@ READY := .venv/.installed
 TESTBED := PYTHONPATH=tests $(BIN)/python -m testbed
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform linux
 
-.PHONY: help demo test test-images lint format lock tools clean
+# docker, podman or buildah
+BUILDER ?= docker
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
+build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
+
+.PHONY: help demo test e2e test-wheel images lint format lock tools clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: tools ## Show a cleanup on a real API server and registry; KEEP=1 leaves them up
 	@$(TESTBED).demo $(if $(filter 1,$(KEEP)),--keep)
@@ -17,8 +23,17 @@ demo: tools ## Show a cleanup on a real API server and registry; KEEP=1 leaves t
 test: tools ## Run the unit and integration tests; ARGS go to pytest
 	$(BIN)/pytest -n 2 $(ARGS)
 
-test-images: $(READY) ## Build both container images and start them; needs root
-	$(BIN)/pytest tests/e2e/test_container_images.py
+e2e: $(READY) ## Install Lowtide on a real node, run it and remove it; needs root; ARGS go to pytest
+	$(TESTBED).node_sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)
+
+test-wheel: tools ## Install Lowtide by pip, from a wheel and from git, and run it outside the checkout
+	$(BIN)/pytest tests/e2e/test_wheel.py $(ARGS)
+
+images: ## Build both images with BUILDER, named under IMAGE_PREFIX, on BASE; PUSH=1 pushes them
+	$(if $(filter 1,$(PUSH)),$(if $(IMAGE_PREFIX),,$(error PUSH=1 needs IMAGE_PREFIX=REGISTRY/PATH)))
+	$(call build_image,job)
+	$(call build_image,webhook)
+	$(if $(filter 1,$(PUSH)),$(BUILDER) push $(call image,job) && $(BUILDER) push $(call image,webhook))
 
 lint: $(READY) ## Check style, types and the layers of imports
 	$(BIN)/ruff check

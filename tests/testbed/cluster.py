@@ -25,9 +25,12 @@ _RESET_KINDS = (
 
 
 class Cluster:
-    def __init__(self, folder):
+    """`certificate` is the API server's, with its key. `apiserver_flags` go over the defaults."""
+
+    def __init__(self, folder, certificate=None, apiserver_flags=None):
         self.folder = Path(folder)
-        self.ca_file, self._key_file = self_signed(self.folder)
+        self.ca_file, self._key_file = certificate or self_signed(self.folder)
+        self._apiserver_flags = apiserver_flags or {}
         self._port, self._etcd_url = free_port(), f"http://127.0.0.1:{free_port()}"
         self.url = f"https://127.0.0.1:{self._port}"
         token = secrets.token_hex(16)
@@ -69,7 +72,7 @@ class Cluster:
             # This etcd is too old to be asked for progress. Without it, a watch "from now" on a quiet kind times out.
             "experimental-watch-progress-notify-interval": "1s",
         }
-        self._etcd = Process([tool("etcd"), *_flags(flags)], self.folder / "etcd.log")
+        self._etcd = Process([tool("etcd"), *as_flags(flags)], self.folder / "etcd.log")
 
     def start_apiserver(self):
         flags = {
@@ -89,8 +92,9 @@ class Cluster:
             # Without a controller manager, nothing makes default accounts or lifts the finalizers of claims.
             "disable-admission-plugins": "ServiceAccount,StorageObjectInUseProtection",
             "profiling": "false",
+            **self._apiserver_flags,
         }
-        self._apiserver = Process([tool("kube-apiserver"), *_flags(flags)], self.folder / "kube-apiserver.log")
+        self._apiserver = Process([tool("kube-apiserver"), *as_flags(flags)], self.folder / "kube-apiserver.log")
         self._apiserver.wait_until(self._ready, "kube-apiserver is ready", 120)
 
     def stop_apiserver(self):
@@ -191,7 +195,7 @@ class Cluster:
         wait_for(served, "the CRDs to be served")
 
 
-def _flags(flags):
+def as_flags(flags):
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
