@@ -129,6 +129,11 @@ class _Worker(GeventWorker):  # type: ignore[misc]
         self.cfg.set("graceful_timeout", 1)
         super().run()
 
+    def handle_error(self, request: Any, client: Any, address: Any, error: BaseException) -> None:
+        # An idle connection that is cut at exit must not be sent a 500.
+        if not isinstance(error, gevent.GreenletExit):
+            super().handle_error(request, client, address, error)
+
     def handle_request(self, listener: Any, request: Any, *arguments: Any) -> None:
         if self._leaves_at:
             # The API server then gives the connection up itself, and sends no request into one that we are closing.
@@ -144,6 +149,8 @@ class _Logger(Logger):  # type: ignore[misc]
         super().setup(config)
         self.error_log.handlers.clear()
         self.error_log.propagate = True
+        # Said at every exit, of the API server's idle connections.
+        self.error_log.addFilter(lambda record: not str(record.msg).startswith("Worker graceful timeout"))
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
