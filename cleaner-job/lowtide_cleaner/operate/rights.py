@@ -65,6 +65,8 @@ def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload |
     yield from _of_both(profiles, workload)
     yield from _may("get list watch", LEASES, namespace, names.LEASE)
     yield from _may("get update", resources.SECRETS, namespace, names.WEBHOOK_SECRET)
+    yield from _may("list watch", CLEANUP_RUNS, namespace)
+    yield from _may("list watch", resources.CRON_JOBS, namespace, names.CRON_JOB)
     for resource in WEBHOOK_CONFIGURATIONS:
         yield from _may("get update", resource, None, names.WEBHOOK_CONFIGURATION)
 
