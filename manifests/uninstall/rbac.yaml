@@ -31,6 +31,8 @@ rules:
   - {apiGroups: [lowtide.dev], resources: [cleanupruns], verbs: [deletecollection]}
   # Finding the registry by its marks, if the config names none.
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  # Taking the read-only revisions out of its rollout history. Their names can't be known beforehand.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -50,6 +50,7 @@ CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENTS = Resource("v1", "Event", "events")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 JOBS = Resource("batch/v1", "Job", "jobs")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
@@ -58,7 +59,7 @@ CLEANUP_RUNS = Resource(names.API_VERSION, "CleanupRun", "cleanupruns")
 CORE_WORKLOADS = (
     PODS,
     DEPLOYMENTS,
-    Resource("apps/v1", "ReplicaSet", "replicasets"),
+    REPLICA_SETS,
     Resource("apps/v1", "StatefulSet", "statefulsets"),
     Resource("apps/v1", "DaemonSet", "daemonsets"),
     Resource("apps/v1", "ControllerRevision", "controllerrevisions"),

@@ -3,7 +3,9 @@
 The Job, the webhook and the uninstaller may each take the switch back, so the Deployment itself records how.
 """
 
+import copy
 import json
+import time
 from collections.abc import Callable
 
 from lowtide import names
@@ -16,6 +18,7 @@ from lowtide.units import format_time
 _READ_ONLY = {"name": "REGISTRY_STORAGE_MAINTENANCE_READONLY", "value": '{"enabled":true}'}
 _SECONDS = 10.0
 _TRIES = 10
+_PAUSE_SECONDS = 1.0
 
 
 class Workload:
@@ -29,7 +32,7 @@ class Workload:
         return f"Deployment {self.namespace}/{self.name}"
 
     def get(self) -> Object:
-        return self._kube.request("GET", self.path, timeout=_SECONDS)
+        return self._kube.get(self.path, timeout=_SECONDS)
 
     def make_read_only(self, holder: str) -> None:
         """Sets the variable in every container, so that there is no guessing which one is the registry."""
@@ -52,12 +55,13 @@ class Workload:
 
     def change(self, edit: Callable[[Object], None]) -> bool:
         """Edits the annotations and the Pod template by compare-and-swap. Says whether that changed anything."""
-        for _ in range(_TRIES):
+        maybe_changed = False
+        for tries_left in reversed(range(_TRIES)):
             deployment = self.get()
             before = json.dumps(deployment)
             edit(deployment)
             if json.dumps(deployment) == before:
-                return False
+                return maybe_changed
             meta = deployment["metadata"]
             patch: list[Object] = [
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": meta["resourceVersion"]},
@@ -67,7 +71,11 @@ class Workload:
             try:
                 self._kube.patch(self.path, patch, fieldManager=names.FIELD_MANAGER, timeout=_SECONDS)
             except ApiError as error:
-                if error.status != 409:
+                if error.transient and tries_left:
+                    # It may have been stored all the same, so `edit` can meet its own result.
+                    maybe_changed = True
+                    time.sleep(_PAUSE_SECONDS)
+                elif error.status != 409:
                     raise
             else:
                 return True
@@ -75,7 +83,9 @@ class Workload:
 
     def set_condition(self, active: bool, reason: str, message: str, if_version: str | None = None) -> None:
         """With `if_version`, a Deployment that has changed since gives a 409."""
-        stored, now = condition(self.get()) or {}, format_time(self._kube.now())
+        # One try, as a report is not worth holding up a run for.
+        deployment = self._kube.request("GET", self.path, timeout=_SECONDS)
+        stored, now = condition(deployment) or {}, format_time(self._kube.now())
         wanted = {"type": names.MAINTENANCE_CONDITION, "status": str(active), "reason": reason, "message": message}
         if not wanted.items() <= stored.items():
             since = stored.get("lastTransitionTime", now) if stored.get("status") == str(active) else now
@@ -102,6 +112,13 @@ def read_only_holder(deployment: Object) -> str | None:
     """The run that made it read-only, if Lowtide did."""
     note = _note(deployment)
     return None if note is None else str(note.get("holder", ""))
+
+
+def has_switch(owner: Object) -> bool:
+    """Whether it is Lowtide that made this Deployment's or ReplicaSet's Pods read-only."""
+    without = copy.deepcopy(owner)
+    _switch_off(without)
+    return _containers(without) != _containers(owner)
 
 
 def _note(deployment: Object) -> Object | None:

@@ -8,7 +8,7 @@ from lowtide.config import GcConfig
 from lowtide.errors import ConfigError, LowtideError, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.resources import Object
-from lowtide.workload import Workload
+from lowtide.workload import Workload, has_switch
 from lowtide_cleaner import canary
 from lowtide_cleaner.canary import Canary
 from lowtide_cleaner.cluster.reading import or_refuse
@@ -77,12 +77,15 @@ class RegistryControl:
 
     def after_move(self, cacheable: bool) -> None:
         """Returns once no Pod is left that may remember what was moved."""
+        replaced = False
         if self._switched and self._workload and self._rollout:
+            # If someone has reverted the switch, taking it back replaces no Pod.
+            replaced = has_switch(self._workload.get())
             log.info("Rolling the registry back to take writes")
             self._workload.make_writable(self._holder)
             self._rollout.wait()
             self._switched = False
-        elif self._canary and self._rollout and cacheable:
+        if self._canary and self._rollout and cacheable and not replaced:
             log.info("Restarting the registry, as it caches blob descriptors")
             self._rollout.restart()
             self._require_empty_cache()

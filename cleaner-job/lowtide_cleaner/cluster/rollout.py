@@ -29,7 +29,8 @@ class Rollout:
 
         def edit(deployment: Object) -> None:
             annotations = deployment["spec"]["template"]["metadata"].setdefault("annotations", {})
-            self._unfinished = stamp, annotations.get(RESTARTED_AT)
+            if (before := annotations.get(RESTARTED_AT)) != stamp:
+                self._unfinished = stamp, before
             annotations[RESTARTED_AT] = stamp
 
         self._workload.change(edit)

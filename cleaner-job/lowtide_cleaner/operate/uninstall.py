@@ -9,7 +9,7 @@ from lowtide.config import Config
 from lowtide.errors import LowtideError, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, SECRETS, Object
+from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, REPLICA_SETS, SECRETS, Object
 from lowtide.resume import resume_all
 from lowtide.units import format_count, format_duration
 from lowtide.workload import Workload
@@ -44,6 +44,7 @@ class Uninstall:
             yield attempt("postponed-work", self._resume)
         finally:
             held.release()
+        yield attempt("history", self._clear_history)
         yield attempt("records", self._delete_records)
         yield attempt("secret", lambda: self._delete(SECRETS.path(self._kube.namespace, names.WEBHOOK_SECRET)))
         yield attempt("lease", lambda: self._delete(LEASES.path(self._kube.namespace, names.LEASE)))
@@ -87,6 +88,37 @@ class Uninstall:
             return [Workload(kube, reference)]
         marked = filter(_is_marked, kube.objects(DEPLOYMENTS, kube.namespace))
         return [Workload(kube, f"deployment/{deployment['metadata']['name']}") for deployment in marked]
+
+    def _clear_history(self) -> str:
+        """`kubectl rollout undo` would bring a read-only revision back, with no webhook left to end it."""
+        kube, deadline, count = self._kube, time.monotonic() + self._wait, 0
+        while True:
+            serving = None
+            for revision in self._marked_revisions():
+                meta, path = revision["metadata"], REPLICA_SETS.path_of(revision)
+                if not workload.has_switch(revision):
+                    kube.patch(path, {"metadata": {"annotations": {names.READ_ONLY_ANNOTATION: None}}})
+                elif revision["spec"]["replicas"]:
+                    serving = REPLICA_SETS.describe(revision)
+                    continue
+                else:
+                    kube.delete(path, {"preconditions": {"uid": meta["uid"]}})
+                count += 1
+            if not serving:
+                return f"Cleared {format_count(count, 'revision')} of the registry."
+            if time.monotonic() >= deadline:
+                raise LowtideError(
+                    f"The read-only {serving} still serves. See why the registry's rollout is stuck, and run again."
+                )
+            time.sleep(0.5)
+
+    def _marked_revisions(self) -> Iterator[Object]:
+        reference = self._config.registry.workload
+        registry = Workload(self._kube, reference) if reference else None
+        for revision in self._kube.objects(REPLICA_SETS, registry.namespace if registry else self._kube.namespace):
+            owners = [owner["name"] for owner in revision["metadata"].get("ownerReferences") or []]
+            if workload.read_only_holder(revision) is not None and (not registry or registry.name in owners):
+                yield revision
 
     def _resume(self) -> str:
         resumed = resume_all(self._kube, self._profiles)

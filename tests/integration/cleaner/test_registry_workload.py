@@ -78,6 +78,69 @@ def test_a_pod_on_another_node_ends_the_run_at_once_unless_the_volume_is_shared(
         workload.assert_as_found()
 
 
+@CACHING
+def test_a_switch_that_is_reverted_before_the_move_leaves_no_stale_cache(api, registry, workload, proxy, scene):
+    path = "/deployments/registry$"
+
+    def has_checked_the_barrier():
+        asked = [url for _, url in proxy.requests[begin:] if url.endswith("/registry") or "app%3Dregistry" in url]
+        return ["/pods" in url for url in asked[-3:]] == [True, False, False]
+
+    original, rolling = workload.get()["spec"]["template"], proxy.hang("app%3Dregistry", times=1)
+    run = scene.start(gc=READ_ONLY, kubeconfig=proxy.kubeconfig)
+    # Writing the condition reads the Deployment too, so the stepping starts after that.
+    run.wait_until(lambda: rolling.hits and maintenance(workload) == ("True", "Sweeping"), "the rollout")
+    begin, held = len(proxy.requests), proxy.hang(path, times=1)
+    rolling.lift()
+    while run.wait_until(lambda held=held: held.hits, "a look at the Deployment") and not has_checked_the_barrier():
+        passing, held = held, proxy.hang(path, times=1)
+        passing.lift()
+    api.patch(workload.get(), {"spec": {"template": original}})
+    wait_for(lambda: [p["metadata"]["name"] for p in api.list("Pod")] == ["registry-2"], "the writable Pod")
+    images.assert_pulls(registry, scene.garbage)
+    held.lift()
+    run.result().expect(0)
+
+    images.push(registry, scene.garbage, images.image(scene.garbage))
+    registry.restart()
+    images.assert_pulls(registry, scene.garbage)
+
+
+@pytest.mark.parametrize("method", ["GET", "PATCH"])
+def test_passing_api_errors_do_not_leave_the_registry_read_only(workload, proxy, scene, method):
+    paused = proxy.hang("app%3Dregistry", times=1)
+    run = scene.start(gc=READ_ONLY, kubeconfig=proxy.kubeconfig)
+    run.wait_until(lambda: paused.hits and workload.rollouts, "the switch")
+    fault = proxy.fail(r"/deployments/registry(\?|$)", status=503, method=method, times=2)
+    paused.lift()
+    run.wait()
+    assert not workload.get()["metadata"].get("annotations") and fault.hits == 2
+    workload.assert_as_found()
+    scene.assert_cleaned()
+
+
+@CACHING
+def test_a_restart_whose_answer_was_lost_is_still_taken_back(workload, proxy, scene):
+    workload.becomes_ready = False
+    proxy.truncate(r"/deployments/registry\?", method="PATCH", times=1)
+    scene.refused("RegistryNotReady", gc={"restartTimeout": "1s"}, kubeconfig=proxy.kubeconfig)
+    assert not workload.get()["spec"]["template"]["metadata"].get("annotations")
+
+
+@CACHING
+def test_a_push_onto_the_stale_cache_of_a_killed_run_is_whole_after_the_next(registry, workload, proxy, scene):
+    images.assert_pulls(registry, scene.garbage)
+    restart = proxy.hang(r"/deployments/registry\?", method="PATCH")
+    run = scene.start(gc={"leaseDuration": "3s"}, kubeconfig=proxy.kubeconfig)
+    run.wait_until(lambda: restart.hits, "the restart")
+    run.kill()
+    again = scene.own("again")
+    images.push(registry, again, images.image(scene.garbage))
+    scene.clean(gc={"leaseDuration": "3s"})
+    assert workload.rollouts == [False]
+    images.assert_pulls(registry, again, scene.kept)
+
+
 def test_a_registry_that_ignores_the_switch_is_refused(workload, scene):
     workload.obeys = False
     scene.refused("RegistryWritable", gc=READ_ONLY)

@@ -31,6 +31,16 @@ def test_result_log_and_exit_code_come_back_apart_over_broken_streams(cluster, r
     assert not cluster.api.list("Job")
 
 
+def test_an_image_is_not_kept_by_the_command_that_names_it(cluster, registry, lowtide, kubelet, admin):
+    image = "vi/default/gone:uid"
+    images.write(registry.root, image, images.image("gone"))
+    lowtide.start("job", "--", "why", f"registry.invalid/{image}", **admin)
+    one_off = kubelet.make_pod({})
+    assert len(lowtide("gc", "check", "-o", "json").expect(0).json["candidates"]) == 1
+    cluster.api.patch(one_off, {"metadata": {"labels": {"lowtide.dev/one-off": None}}})
+    assert not lowtide("gc", "check", "-o", "json").expect(0).json["candidates"]
+
+
 def test_a_command_that_would_ask_says_to_give_yes(registry, lowtide, kubelet, admin):
     images.write_blob(registry.root, images.layer("stale"), "app")
     client = lowtide.start("job", "--", "gc", "run", "--offline", **admin)

@@ -5,7 +5,7 @@ import pytest
 from lowtide.kube import Kube
 from lowtide.workload import Workload
 from testbed import PROJECT, images
-from testbed.objects import condition, deployment, gates, is_annotated, pod, virtual_image
+from testbed.objects import build, condition, deployment, gates, is_annotated, pod, virtual_image
 from testbed.product import LEASE
 
 GARBAGE = "vi/default/gone:0b5e55ed-0000-4000-8000-000000000000"
@@ -60,6 +60,27 @@ def test_after_a_killed_run_nothing_of_ours_is_left(cluster, registry, lowtide, 
     assert not condition(restored, "Maintenance")
     assert not api.find(LEASE) and not api.find("Secret", "lowtide-webhook-tls", "lowtide")
     assert not api.list("CleanupRun")
+
+
+def test_the_rollout_history_loses_our_revisions_but_never_a_serving_one(cluster, lowtide, account):
+    api = cluster.api
+    writable = api.create(deployment("registry", namespace="lowtide"))
+    Workload(Kube.connect("lowtide", file=cluster.kubeconfig), "deployment/registry").make_read_only("dead")
+    switched = api.get(writable)
+
+    def revision(name, source, replicas):
+        spec = {key: source["spec"][key] for key in ("selector", "template")} | {"replicas": replicas}
+        built = build("apps/v1", "ReplicaSet", name, "lowtide", spec=spec).owned_by(writable)
+        built["metadata"]["annotations"] = switched["metadata"]["annotations"] | {"theirs": "stays"}
+        return api.create(built)
+
+    # The controller copies the note to a writable revision too, if only the variable is reverted.
+    old, serving, kept = revision("old", switched, 0), revision("serving", switched, 1), revision("kept", writable, 1)
+    assert "serving" in lowtide("uninstall", "--wait", "0s", kubeconfig=account).expect(1).stdout
+    assert api.find(serving) and not api.find(old)
+    api.patch(serving, {"spec": {"replicas": 0}})
+    lowtide("uninstall", kubeconfig=account).expect(0)
+    assert not api.find(serving) and api.get(kept)["metadata"]["annotations"] == {"theirs": "stays"}
 
 
 def test_it_refuses_while_the_webhook_runs_in_any_namespace(cluster, lowtide):
