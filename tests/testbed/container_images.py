@@ -113,7 +113,7 @@ class Buildah:
         self("config", *settings, container)
         self("commit", "--rm", container, image)
 
-    def make_images(self, *variables):
+    def make_images(self):
         """Runs `make images`, as a user would."""
         options = ["--pull-never", "--layers"]
         # pip inside has to trust whatever this machine trusts, as a proxy may stand between it and the index.
@@ -122,4 +122,8 @@ class Buildah:
             options += ["--volume", f"{trusted}:/etc/pip-ca.crt:ro"]
             options += ["--volume", f"{self._folder / 'pip.conf'}:/etc/pip.conf:ro"]
         settings = [f"BUILDER={shlex.join(self._program)}", f"ARGS={shlex.join(options)}", f"BASE={BASE}", "PUSH="]
-        run(*self._shield, "make", "images", *settings, f"IMAGE_PREFIX={PREFIX}", *variables, cwd=PROJECT, timeout=1200)
+        run(*self._shield, "make", "images", *settings, f"IMAGE_PREFIX={PREFIX}", cwd=PROJECT, timeout=1200)
+        # With a name, the build stage outlives the pruning of older builds, and so pip's downloads do.
+        stage = ["--target=build", f"--tag={PREFIX}/build-stage", f"--file={PROJECT / 'Dockerfile.job'}"]
+        self("build", *options, f"--build-arg=BASE={BASE}", *stage, PROJECT)
+        self("rmi", "--prune")
