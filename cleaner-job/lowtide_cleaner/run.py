@@ -2,24 +2,23 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lowtide import defaults
 from lowtide.errors import LowtideError
-from lowtide.units import format_bytes, format_count, format_duration
+from lowtide.units import format_bytes, format_count
 from lowtide.window import Phase
-from lowtide_cleaner import canary, interrupts, survey
+from lowtide_cleaner import canary, interrupts, room, survey
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.journal import Commit, Journal
-from lowtide_cleaner.layout import BLOB, TAG, UPLOAD
 from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.planning import brake, rescue
+from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan, make_plan
-from lowtide_cleaner.progress import progress
 from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage.reserve import NO_ROOM
 from lowtide_cleaner.surroundings import Surroundings
+from lowtide_cleaner.sweep import Sweep
 
 if TYPE_CHECKING:
     from lowtide.config import GcConfig
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NANOSECONDS = 1_000_000_000
-# With a settle time this long, a first look is worth its cost: what a racing push needs comes back at once.
-_EARLY_LOOK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,9 @@ class Options:
     settle: float = defaults.SETTLE
     undo_window: float = 0.0
     allow_no_repositories: bool = False
+
+    def cutoff(self, now: int) -> int:
+        return now - round(self.min_age * _NANOSECONDS)
 
     @classmethod
     def of(cls, gc: "GcConfig") -> "Options":
@@ -48,7 +48,7 @@ def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now
     inventory = survey.survey(storage)
     surroundings.read_usage(inventory)
     survey.read_named_blobs(inventory, list(surroundings.usage.digests), storage.read_blobs)
-    rules = surroundings.rules(now - round(options.min_age * _NANOSECONDS))
+    rules = surroundings.rules(options.cutoff(now))
     return inventory, make_plan(
         inventory, surroundings.usage, rules, lambda blobs: storage.stat_blobs(blobs, inventory)
     )
@@ -57,38 +57,60 @@ def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now
 class Run:
     def __init__(self, storage: Storage, surroundings: Surroundings, options: Options, outcome: Outcome) -> None:
         self._storage, self._surroundings, self._options, self._outcome = storage, surroundings, options, outcome
-        self._inventory = Inventory()
         self._lock_guard: Guard = lambda: None
         self._keep_until = 0.0
 
     def execute(self) -> None:
         try:
-            self._collect()
+            if not self._collect(may_make_room=True):
+                self._collect(may_make_room=False)
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise room.storage_full(self._storage) from None
+            raise
         finally:
             self._outcome.capacity = self._storage.capacity()
 
-    def _collect(self) -> None:
-        with self._storage.lock(self._outcome.holder) as self._lock_guard:
-            now = self._storage.now()
+    def _collect(self, may_make_room: bool) -> bool:
+        """False if it has only made room, as on a full disk the lock itself may be unfinished."""
+        storage, surroundings, outcome = self._storage, self._surroundings, self._outcome
+        with storage.lock(outcome.holder) as self._lock_guard:
+            now = storage.now()
             self._recover()
-            self._surroundings.preflight(self._storage)
-            self._inventory, plan = plan_for(self._storage, self._surroundings, self._options, now)
-            self._outcome.damage += plan.damage
-            self._outcome.unknown = plan.unknown
-            if not self._options.allow_no_repositories and (refusal := brake.no_repositories(self._inventory, plan)):
+            if room.is_short(storage):
+                if not may_make_room:
+                    raise room.storage_full(storage)
+                self._make_room(self._options.cutoff(now))
+                return False
+            surroundings.preflight(storage)
+            inventory, plan = plan_for(storage, surroundings, self._options, now)
+            outcome.damage += plan.damage
+            outcome.unknown = plan.unknown
+            if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
-            stale = self._surroundings.approve(plan)
+            stale = surroundings.approve(plan)
+            plan = room.part_that_fits(plan, inventory, surroundings.usage, storage.room())
             if plan.items:
                 log.info("Plan: remove %s, %s", format_count(len(plan.candidates), "image"), format_bytes(plan.bytes))
-                self._carry_out(plan, stale)
+                self._carry_out(plan, inventory, stale)
             else:
-                self._storage.tidy([], plan.emptied, self._guard)
+                storage.tidy([], plan.emptied, self._guard)
+            storage.set_room_aside()
+        return True
+
+    def _make_room(self, cutoff: int) -> None:
+        plan = room.abandoned_uploads(self._storage, cutoff)
+        if plan.items:
+            self._surroundings.confirm(plan)
+            log.info("The storage is full. Deleting %s first", format_count(len(plan.items), "abandoned upload"))
+            self._outcome.freed += self._storage.delete_uploads(plan.items, self._guard)
 
     def _guard(self) -> None:
         self._lock_guard()
         self._surroundings.guard()
 
     def _recover(self) -> None:
+        self._outcome.held = 0
         canary.remove_leftovers(self._storage)
         for journal in Journal.find_all(self._storage):
             if journal.commit:
@@ -97,13 +119,13 @@ class Run:
                 count = journal.roll_back(self._lock_guard)
                 log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
 
-    def _carry_out(self, plan: Plan, stale: bool) -> None:
+    def _carry_out(self, plan: Plan, inventory: Inventory, stale: bool) -> None:
         journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied)
+        sweep = Sweep(journal, inventory, self._surroundings, self._guard, self._lock_guard)
         try:
             self._guard()
             journal.write()
-            moved = self._sweep(journal, stale)
-            self._surroundings.before_commit()
+            sweep.execute(stale, self._options.settle)
             self._guard()
             interrupts.disarm()
             now = time.time()
@@ -114,73 +136,13 @@ class Run:
             interrupts.disarm()
             self._roll_back(journal)
             raise
-        gone = {journal.items[number][:3] for number in moved}
+        known = {damage.path for damage in self._outcome.damage}
+        self._outcome.damage += [damage for damage in sweep.damage if damage.path not in known]
+        gone = {journal.items[number][:3] for number in sweep.going}
         for candidate in plan.candidates:
             (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
         self._surroundings.enter(Phase.PURGING)
         self._finish(journal, commit)
-
-    def _sweep(self, journal: Journal, stale: bool) -> set[int]:
-        """Returns the items that are in quarantine and that nothing needs."""
-        surroundings, doomed = self._surroundings, dict(enumerate(journal.items))
-        usage_version = surroundings.usage.version
-        stale |= surroundings.drain()
-        surroundings.refresh_usage(thorough=False)
-        if stale or surroundings.usage.version != usage_version:
-            if stale and surroundings.takes_writes:
-                self._inventory = survey.survey(self._storage, self._inventory)
-            survey.read_named_blobs(self._inventory, list(surroundings.usage.digests), self._storage.read_blobs)
-            unchanged = rescue.unchanged_in_place(self._inventory, doomed)
-            for number in rescue.needed_after_all(self._inventory, surroundings.usage, doomed, unchanged):
-                del doomed[number]
-        with progress("Moving into quarantine", len(doomed)) as advance:
-            moved, damage = journal.quarantine.move_in(doomed, self._guard, advance)
-        self._outcome.damage += damage
-        surroundings.after_move(any(doomed[number].kind not in (TAG, UPLOAD) for number in moved))
-        settled = time.monotonic() + self._options.settle
-        surroundings.enter(Phase.SETTLING)
-
-        if surroundings.takes_writes:
-            log.info("Waiting %s for pushes that raced the move", format_duration(self._options.settle))
-            if self._options.settle >= _EARLY_LOOK_SECONDS:
-                moved -= self._restore_needed(journal, moved)
-            self._wait_until(settled)
-        if surroundings.takes_writes or len(moved) < len(doomed):
-            surroundings.refresh_usage(thorough=True)
-            moved -= self._restore_needed(journal, moved)
-        return moved
-
-    def _restore_needed(self, journal: Journal, moved: set[int]) -> set[int]:
-        items = journal.select(moved)
-        blobs = {item.name: number for number, item in items.items() if item.kind == BLOB}
-
-        def read(digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
-            for digest, data in self._storage.read_blobs(digests, limit):
-                try:
-                    if isinstance(data, FileNotFoundError) and digest in blobs:
-                        data = journal.quarantine.read_blob(blobs[digest], items[blobs[digest]], limit)
-                except OSError as error:
-                    data = error
-                yield digest, data
-
-        inventory = survey.scan(self._storage)
-        inventory.manifests = self._inventory.manifests
-        unchanged = rescue.overlay(inventory, items, journal.quarantine.links(items))
-        survey.read_manifests(inventory, read)
-        survey.read_named_blobs(inventory, list(self._surroundings.usage.digests), read)
-        needed = rescue.needed_after_all(inventory, self._surroundings.usage, items, unchanged)
-        journal.put_back(needed, self._lock_guard)
-        if needed:
-            log.info("Restored %s that came into use", format_count(len(needed), "item"))
-        self._inventory = inventory
-        return needed
-
-    def _wait_until(self, moment: float) -> None:
-        with progress("Settling, seconds", round(self._options.settle)) as advance:
-            while (left := moment - time.monotonic()) > 0:
-                self._guard()
-                time.sleep(min(left, 1.0))
-                advance(1)
 
     def _roll_back(self, journal: Journal) -> None:
         """It only puts things back, so the lock in storage is right enough, even without the Lease."""

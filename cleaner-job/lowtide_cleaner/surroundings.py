@@ -46,10 +46,13 @@ class Surroundings:
 
     def approve(self, plan: Plan) -> bool:
         """Raises if the plan must not go ahead. Returns whether time has passed, so that it may be out of date."""
-        if not (self._confirm and plan.items):
-            return False
-        self._confirm(plan)
-        return True
+        return bool(plan.items) and self.confirm(plan)
+
+    def confirm(self, plan: Plan) -> bool:
+        """Asks the user, if there is one to ask, and says whether it did."""
+        if self._confirm:
+            self._confirm(plan)
+        return bool(self._confirm)
 
     def drain(self) -> bool:
         """Returns once nobody is known to be writing, and says whether it had to wait."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner import canary, layout, records
-from lowtide_cleaner.journal import RUNS, Journal
+from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.storage import Guard, Storage
 
@@ -31,10 +31,9 @@ def clear_storage(storage: Storage, wait: float) -> str:
         if held:
             done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(max(held))}.")
             raise Skipped(" ".join([*done, "Uninstall again after that."]))
-        # The lock goes last. Each removal takes along the folders that it leaves empty, up to the root.
-        for path in (f"{RUNS}/none", records.CLUSTER, f"{layout.OWN}/lock"):
-            storage.remove(f"./{path}", ".")
-    if layout.OWN in storage.children("."):
+        storage.remove(records.CLUSTER, layout.OWN)
+        gone = storage.remove_own()
+    if not gone:
         left = f"{storage.location}/{layout.OWN} holds files that this release does not know. Remove them by hand."
         raise LowtideError(" ".join([*done, left]))
     return " ".join([*done, f"Removed {storage.location}/{layout.OWN}."])

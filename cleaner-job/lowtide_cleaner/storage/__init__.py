@@ -20,6 +20,11 @@ class Capacity(NamedTuple):
     available: int
 
 
+class Room(NamedTuple):
+    bytes: int
+    inodes: int
+
+
 class Quarantine(Protocol):
     """Where one run keeps what it took out of the registry's sight."""
 
@@ -57,6 +62,15 @@ class Storage(Protocol):
 
     def capacity(self) -> Capacity | None: ...
 
+    def room(self) -> Room | None:
+        """What a run may use for its own files. None if there is no telling."""
+
+    def set_room_aside(self) -> None:
+        """For a later run on a full disk."""
+
+    def delete_uploads(self, uploads: Iterable[Item], guard: Guard) -> int:
+        """At once, and without needing any room. Returns the bytes freed."""
+
     def scan(self, advance: Advance) -> Inventory:
         """Lists blobs and reads links. Reads no manifest."""
 
@@ -71,6 +85,8 @@ class Storage(Protocol):
     def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
         """Drops the removed manifests from tags' histories, and the folders of repositories that hold nothing."""
 
+    def exists(self, path: str) -> bool: ...
+
     def read(self, path: str) -> bytes | None: ...
 
     def write(self, path: str, data: bytes) -> None:
@@ -80,3 +96,6 @@ class Storage(Protocol):
         """Removes a file if it is there, and the folders that this empties below `up_to`."""
 
     def children(self, folder: str) -> list[str]: ...
+
+    def remove_own(self) -> bool:
+        """Removes the lock and what else the storage keeps for itself. Whether that left nothing of Lowtide's."""

@@ -5,6 +5,8 @@ import fcntl
 import json
 import os
 import stat
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,36 +17,42 @@ from lowtide_cleaner import layout
 from lowtide_cleaner.inventory import Inventory, Stat
 from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, Item
 from lowtide_cleaner.progress import Advance
-from lowtide_cleaner.storage import Capacity, Guard, folders
+from lowtide_cleaner.storage import Capacity, Guard, Room, folders
 from lowtide_cleaner.storage.renames import RenameQuarantine
+from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
 from lowtide_cleaner.storage.walk import Walk, read_file
 
 _LOCK = f"{layout.OWN}/lock"
-_FIXED_FOLDERS = ("docker", "docker/registry", layout.V2, layout.BLOBS, layout.REPOSITORIES, layout.OWN)
+_FIXED_FOLDERS = (
+    "docker",
+    "docker/registry",
+    layout.V2,
+    layout.BLOBS,
+    layout.REPOSITORIES,
+    layout.OWN,
+    f"{layout.OWN}/runs",
+)
 
 
 class FilesystemStorage:
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
         self._opaque: set[str] = set()
-        self._locked_at = 0
+        self._locked_at, self._full = 0, False
+        self._reserve = Reserve(self._path(f"{layout.OWN}/reserve"))
         self._check_root(root)
 
     @contextmanager
     def lock(self, holder: str) -> Iterator[Guard]:
         """The kernel drops a dead holder's lock, and never a paused one's."""
-        path = self._path(_LOCK)
         with ExitStack() as stack:
             try:
-                folders.make_folders(os.path.dirname(path))
-                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+                # The root can be locked on a full disk. Only the file can be locked over NFS.
+                descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                folders.inherit_owner(path, 0o664)
-                record = json.dumps({"version": 1, "holder": holder}).encode()
-                os.pwrite(descriptor, record, 0)
-                os.ftruncate(descriptor, len(record))
-                self._locked_at = os.fstat(descriptor).st_mtime_ns
+                self._locked_at, self._full = time.time_ns(), False
+                self._reserve.spending(lambda: self._lock_file(holder, stack))
             except BlockingIOError:
                 raise Refused(
                     "StorageLocked",
@@ -52,11 +60,13 @@ class FilesystemStorage:
                     "Wait for it to end. Its lock goes when its process does.",
                 ) from None
             except OSError as error:
-                raise Refused(
-                    "StorageNotWritable",
-                    f"Cannot write to {self.location}: {error.strerror}. "
-                    "Mount the volume read-write, and run as the registry's user and group.",
-                ) from None
+                self._full = error.errno in NO_ROOM
+                if not self._full:
+                    raise Refused(
+                        "StorageNotWritable",
+                        f"Cannot write to {self.location}: {error.strerror}. "
+                        "Mount the volume read-write, and run as the registry's user and group.",
+                    ) from None
             yield lambda: None
 
     def now(self) -> int:
@@ -66,6 +76,22 @@ class FilesystemStorage:
         volume = os.statvfs(self._root)
         blocks = volume.f_blocks, volume.f_blocks - volume.f_bfree, volume.f_bavail
         return Capacity(*(count * volume.f_frsize for count in blocks))
+
+    def room(self) -> Room:
+        free, reserved = self._free(), self._reserve.room()
+        return Room(0, 0) if self._full else Room(free.bytes + reserved.bytes, free.inodes + reserved.inodes)
+
+    def set_room_aside(self) -> None:
+        self._reserve.fill(self._free())
+
+    def delete_uploads(self, uploads: Iterable[Item], guard: Guard) -> int:
+        freed = 0
+        for item in uploads:
+            guard()
+            with suppress(FileNotFoundError):
+                folders.remove_known(self._path(item.folder))
+                freed += item.size
+        return freed
 
     def scan(self, advance: Advance) -> Inventory:
         inventory = Inventory()
@@ -105,7 +131,7 @@ class FilesystemStorage:
         return found
 
     def quarantine(self, folder: str) -> RenameQuarantine:
-        return RenameQuarantine(self._root, folder)
+        return RenameQuarantine(self._root, folder, self._reserve)
 
     def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
         removed: dict[str, set[str]] = defaultdict(set)
@@ -126,6 +152,9 @@ class FilesystemStorage:
             with suppress(OSError):
                 self._trim_histories(name, digests)
 
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(self._path(path))
+
     def read(self, path: str) -> bytes | None:
         try:
             return read_file(self._path(path), 1 << 31)[0]
@@ -133,7 +162,9 @@ class FilesystemStorage:
             return None
 
     def write(self, path: str, data: bytes) -> None:
-        target = self._path(path)
+        self._reserve.spending(lambda: self._write(self._path(path), data))
+
+    def _write(self, target: str, data: bytes) -> None:
         folder, draft = os.path.dirname(target), f"{target}.tmp"
         folders.make_folders(folder)
         try:
@@ -162,6 +193,31 @@ class FilesystemStorage:
                 return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
         except FileNotFoundError:
             return []
+
+    def remove_own(self) -> bool:
+        self._reserve.remove()
+        folders.remove_if_empty(self._path(f"{layout.OWN}/runs"))
+        self.remove(_LOCK, layout.OWN)
+        return folders.remove_if_empty(self._path(layout.OWN))
+
+    def _lock_file(self, holder: str, stack: ExitStack) -> None:
+        path = self._path(_LOCK)
+        folders.make_folders(os.path.dirname(path))
+        with ExitStack() as attempt:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+            attempt.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folders.inherit_owner(path, 0o664)
+            record = json.dumps({"version": 1, "holder": holder}).encode()
+            os.pwrite(descriptor, record, 0)
+            os.ftruncate(descriptor, len(record))
+            self._locked_at = os.fstat(descriptor).st_mtime_ns
+            stack.push(attempt.pop_all())
+
+    def _free(self) -> Room:
+        volume = os.statvfs(self._root)
+        # Some filesystems have no fixed number of inodes, and report none.
+        return Room(volume.f_bavail * volume.f_frsize, volume.f_favail if volume.f_files else sys.maxsize)
 
     def _path(self, path: str) -> str:
         return f"{self._root}/{path}"

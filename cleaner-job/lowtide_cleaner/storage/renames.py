@@ -8,6 +8,7 @@ import logging
 import os
 import shutil
 from contextlib import suppress
+from functools import partial
 
 from lowtide_cleaner import layout
 from lowtide_cleaner.inventory import Damage, Link
@@ -15,26 +16,29 @@ from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Guard, Items
 from lowtide_cleaner.storage.folders import make_folders, remove_known, sync_folder
+from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
 from lowtide_cleaner.storage.walk import read_file, read_link
 
 log = logging.getLogger(__name__)
 
 
 class RenameQuarantine:
-    def __init__(self, root: str, folder: str) -> None:
-        self._root, self._folder = root, f"{root}/{folder}"
+    def __init__(self, root: str, folder: str, reserve: Reserve) -> None:
+        self._root, self._folder, self._reserve = root, f"{root}/{folder}", reserve
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
-        make_folders(self._folder)
+        self._reserve.spending(lambda: make_folders(self._folder))
         moved, damage = set(), []
         for number, item in items.items():
             guard()
             try:
-                os.rename(f"{self._root}/{item.folder}", f"{self._folder}/{number}")
+                self._reserve.spending(partial(os.rename, f"{self._root}/{item.folder}", f"{self._folder}/{number}"))
                 moved.add(number)
             except FileNotFoundError:
                 pass
             except OSError as error:
+                if error.errno in NO_ROOM:
+                    raise
                 damage.append(Damage(item.folder, f"the folder cannot be moved: {error.strerror}"))
             advance(1)
         return moved, damage
@@ -59,7 +63,7 @@ class RenameQuarantine:
         parents = set()
         for number, item in items.items():
             guard()
-            parents.add(self._put_back(f"{self._folder}/{number}", item))
+            parents.add(self._reserve.spending(partial(self._put_back, f"{self._folder}/{number}", item)))
         for parent in parents:
             sync_folder(parent)
 

@@ -168,4 +168,4 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(data):
         after = images.snapshot(root / "docker", times=True)
         assert (check().items, collect().freed) == ([], 0)
         assert images.snapshot(root / "docker", times=True) == after
-        assert list(images.snapshot(root / "lowtide")) == ["lock"]
+        assert not list(root.glob("lowtide/runs/*"))
