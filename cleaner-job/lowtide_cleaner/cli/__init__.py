@@ -10,6 +10,9 @@ from lowtide_cleaner.cli.invocation import Group, common_options
 _MODULES = {
     "init": "init",
     "gc": "gc",
+    "verify": "verify",
+    "restore": "restore",
+    "purge": "purge",
     "window": "window",
     "job": "job",
     "status": "status",

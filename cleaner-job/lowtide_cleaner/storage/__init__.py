@@ -38,6 +38,9 @@ class Quarantine(Protocol):
 
     def read_blob(self, number: int, item: Item, limit: int) -> bytes: ...
 
+    def touch(self, items: Items, guard: Guard) -> None:
+        """Makes them count as written now, once they are moved out."""
+
     def move_out(self, items: Items, guard: Guard) -> None:
         """In the given order, durably, and never over something newer."""
 
@@ -76,6 +79,9 @@ class Storage(Protocol):
 
     def read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
         """At most `limit` bytes of each. FileNotFoundError only for data that surely does not exist."""
+
+    def stream_blob(self, digest: str) -> Iterator[bytes]:
+        """All of its data, in pieces. Several threads may call it at once."""
 
     def stat_blobs(self, digests: Collection[str], inventory: Inventory) -> dict[str, Stat]:
         """Leaves out those that can't be judged, and notes why in the inventory."""

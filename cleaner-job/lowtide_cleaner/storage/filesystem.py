@@ -112,6 +112,12 @@ class FilesystemStorage:
             except OSError as error:
                 yield digest, error
 
+    def stream_blob(self, digest: str) -> Iterator[bytes]:
+        descriptor = os.open(self._path(layout.blob_file(digest)), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open(descriptor, "rb", buffering=0) as file:
+            while piece := file.read(1 << 20):
+                yield piece
+
     def stat_blobs(self, digests: Collection[str], inventory: Inventory) -> dict[str, Stat]:
         walk, found = Walk(self._root, inventory), {}
         for digest in digests:

@@ -59,6 +59,11 @@ class RenameQuarantine:
     def read_blob(self, number: int, item: Item, limit: int) -> bytes:
         return read_file(f"{self._folder}/{number}/data", limit)[0]
 
+    def touch(self, items: Items, guard: Guard) -> None:
+        for number, item in items.items():
+            guard()
+            os.utime(f"{self._folder}/{number}/{layout.FILES[item.kind]}", follow_symlinks=False)
+
     def move_out(self, items: Items, guard: Guard) -> None:
         parents = set()
         for number, item in items.items():

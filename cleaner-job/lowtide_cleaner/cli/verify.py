@@ -1,0 +1,31 @@
+"""`lowtide verify`."""
+
+from functools import partial
+from pathlib import Path
+
+import click
+
+from lowtide.errors import EXIT_DAMAGE
+from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
+from lowtide_cleaner.cli.store import root_option, storage_at
+from lowtide_cleaner.verification import reports
+from lowtide_cleaner.verification.check import ReadCluster, Verification, no_cluster
+
+
+@click.command()
+@click.argument("repositories", nargs=-1, metavar="[REPO]...")
+@click.option("--deep", is_flag=True, help="Also read every layer, and compare it with its digest.")
+@root_option
+@common_options
+@pass_invocation
+def verify(invocation: Invocation, repositories: tuple[str, ...], deep: bool, root: Path | None) -> None:
+    """Check that every tagged or used image is whole. Changes nothing."""
+    storage = storage_at(invocation, root)
+    read: ReadCluster = no_cluster
+    if not root:
+        from lowtide_cleaner.verification.cluster import read_cluster
+
+        read = partial(read_cluster, invocation.cluster)
+    found = Verification(storage, read, repositories, deep).execute()
+    invocation.show(lambda: reports.findings_json(found, not root), lambda: reports.findings_text(found, not root))
+    click.get_current_context().exit(EXIT_DAMAGE if found.is_damaged else 0)

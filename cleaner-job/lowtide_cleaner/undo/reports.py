@@ -1,0 +1,112 @@
+"""What is held, restored and purged, as JSON and as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lowtide.units import format_bytes, format_count, format_duration, format_time
+from lowtide_cleaner.layout import image_name
+from lowtide_cleaner.reports import table
+from lowtide_cleaner.undo.holdings import Holdings, Image, held_bytes
+from lowtide_cleaner.undo.purging import Purge
+from lowtide_cleaner.undo.restoring import Restoration
+
+
+def listing(holdings: Holdings) -> dict[str, Any]:
+    runs = [
+        {
+            "run": journal.run,
+            "committed": bool(journal.commit),
+            "keepUntil": journal.commit and format_time(journal.commit.keep_until),
+            "heldBytes": held_bytes([journal]),
+        }
+        for journal in reversed(holdings.journals)
+    ]
+    images = [image._asdict() | {"whole": not holdings.parts_of(image).lacks} for image in holdings.images()]
+    return {"runs": runs, "images": images, "heldBytes": held_bytes(holdings.journals)}
+
+
+def listing_text(found: dict[str, Any]) -> str:
+    if not found["runs"]:
+        return "Nothing is held. Runs hold what they remove only for gc.undoWindow."
+    runs = [
+        (run["run"], format_bytes(run["heldBytes"]), run["keepUntil"])
+        if run["committed"]
+        else (run["run"], "-", "not committed: under way, or interrupted")
+        for run in found["runs"]
+    ]
+    images = [
+        (
+            image["run"],
+            image_name(image["repository"], image["tag"], image["digest"]),
+            image["digest"],
+            "yes" if image["whole"] else "no",
+        )
+        for image in found["images"]
+    ]
+    return _paragraphs(
+        table(("RUN", "HOLDS", "UNTIL"), runs), table(("RUN", "IMAGE", "DIGEST", "WHOLE"), images) if images else ""
+    )
+
+
+def restoration_json(done: Restoration, min_age: float) -> dict[str, Any]:
+    return {
+        "result": "Succeeded",
+        "message": _restoration_message(done, min_age),
+        "restored": [image._asdict() | {"superseded": image in done.superseded} for image in done.images],
+        "rolledBack": done.rolled_back,
+        "restoredBytes": done.restored,
+        "heldBytes": done.held,
+    }
+
+
+def restoration_text(done: Restoration, min_age: float) -> str:
+    notes = [
+        f"{image.name} names another image by now, and stays so. "
+        f"The held one is back as {image_name(image.repository, None, image.digest)}."
+        for image in done.images
+        if image in done.superseded
+    ]
+    return _paragraphs(images_text(done.images), "\n".join(notes), _restoration_message(done, min_age))
+
+
+def purge_json(done: Purge) -> dict[str, Any]:
+    return {
+        "result": "Succeeded",
+        "message": _purge_message(done),
+        "runs": done.runs,
+        "purged": [image._asdict() for image in done.images],
+        "interrupted": done.interrupted,
+        "freedBytes": done.freed,
+        "heldBytes": done.held,
+        "damage": [damage._asdict() for damage in done.damage],
+    }
+
+
+def purge_text(done: Purge) -> str:
+    return _paragraphs(table(("PATH", "PROBLEM"), done.damage) if done.damage else "", _purge_message(done))
+
+
+def images_text(images: Sequence[Image]) -> str:
+    return table(("RUN", "IMAGE"), [(image.run or "-", image.name) for image in images]) if images else ""
+
+
+def _restoration_message(done: Restoration, min_age: float) -> str:
+    text = "".join(f"Rolled back the interrupted run {run}. " for run in done.rolled_back)
+    text += f"Restored {format_count(len(done.images), 'image')} ({format_bytes(done.restored)})."
+    if done.images:
+        text += f" After minAge ({format_duration(min_age)}), a run removes again what nothing refers to."
+    return text + _still_held(done.held)
+
+
+def _purge_message(done: Purge) -> str:
+    text = f"Purged {format_count(len(done.runs), 'run')} and freed {format_bytes(done.freed)}."
+    text += "".join(f" The interrupted run {run} is left for the next run to put back." for run in done.interrupted)
+    return text + _still_held(done.held)
+
+
+def _still_held(count: int) -> str:
+    return f" {format_bytes(count)} is still held for undo." if count else ""
+
+
+def _paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

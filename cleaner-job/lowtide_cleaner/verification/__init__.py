@@ -1,0 +1,1 @@
+"""Checking that stored images are whole, and that those which the cluster names are stored."""
