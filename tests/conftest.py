@@ -2,6 +2,7 @@
 
 import pytest
 
+from testbed.arena import open_arena
 from testbed.cluster import Cluster
 from testbed.deckhouse import Controller
 from testbed.product import Lowtide, Webhook
@@ -56,3 +57,10 @@ def controller(cluster, registry):
     """The stand-in for Deckhouse's controller, which pushes to `registry`."""
     with Controller(cluster, registry) as controller:
         yield controller
+
+
+@pytest.fixture
+def arena(cluster, tmp_path):
+    """A registry, its storage, and runs that stop at each point where a race can differ."""
+    with open_arena(cluster, tmp_path) as arena:
+        yield arena

@@ -1,0 +1,29 @@
+import os
+import time
+
+import pytest
+
+from testbed.race_soak import Soak
+
+PUSHES, RUNS, MINUTES = 20_000, 200, 30
+
+
+@pytest.mark.timeout((MINUTES + 5) * 60)
+def test_no_acknowledged_push_and_no_pods_image_breaks(arena):
+    started, seed = time.monotonic(), os.environ.get("SEED", "1")
+
+    def is_enough(counts):
+        return counts["acknowledged pushes"] >= PUSHES and counts["runs that freed space"] >= RUNS
+
+    def until(soak):
+        if soak.counts["runs"] % 20 == 1:
+            print(f"{soak.counts['runs']} runs, {soak.counts['acknowledged pushes']} pushes, {len(soak.faults)} faults")
+        return is_enough(soak.counts) or time.monotonic() - started > MINUTES * 60
+
+    soak = Soak(arena, seed).run(until)
+
+    print(f"Seed {seed}, {time.monotonic() - started:.0f} s, {len(soak.faults)} faults")
+    for name in sorted({*soak.counts, "broken pushes", "broken images of Pods", "half-removed images"}):
+        print(f"{soak.counts[name]:>8,} {name}")
+    assert not soak.faults, "\n".join(soak.faults)
+    assert is_enough(soak.counts)

@@ -1,0 +1,43 @@
+"""Where races take place. Only `open_arena` knows which storage the registry has."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from lowtide.config import StorageConfig
+from lowtide_cleaner.opening import open_storage
+from testbed.objects import merged
+from testbed.product import config_for
+from testbed.racing import push, tiny_image
+from testbed.registry import Registry
+from testbed.stepped_run import run_stepped
+
+
+class Arena:
+    """Repositories under `cvi/` are managed, and all in them is condemned that no Pod names."""
+
+    def __init__(self, cluster, registry, config, folder):
+        self.api, self.registry = cluster.api, registry
+        self._config, self._folder = config, folder
+        self._kubeconfig = cluster.kubeconfig_for("lowtide-cleaner")
+        self.storage = open_storage(StorageConfig.model_validate(config["registry"]["storage"]))
+        # Steps of the engine that runs are to lack.
+        self.without = ()
+        # A store with blobs and no repository is refused.
+        push(registry, "unmanaged:v1", tiny_image("unmanaged"))
+
+    def clean(self, at=lambda point: None, **gc):
+        return run_stepped(self._folder, merged(self._config, {"gc": gc}), self._kubeconfig, at, self.without)
+
+
+@contextmanager
+def open_arena(cluster, folder):
+    # The registry syncs every file that it writes, which costs nothing in memory.
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
+    with tempfile.TemporaryDirectory(prefix="lowtide-", dir=memory) as home:
+        registry = Registry(Path(home, "store"))
+        # Go would spend much of its time collecting a tiny heap.
+        registry.env = {"GOGC": 1000}
+        with registry:
+            yield Arena(cluster, registry, config_for(registry), folder / "run")
