@@ -6,6 +6,8 @@ from typing import NamedTuple
 from lowtide_cleaner.layout import LAYER, MANIFEST, TAG
 from lowtide_cleaner.manifests import Manifest, Unreadable
 
+EMPTY_LINK = "the link is empty"
+
 
 class Damage(NamedTuple):
     path: str

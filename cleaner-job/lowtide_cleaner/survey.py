@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from lowtide_cleaner import manifests
-from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.inventory import EMPTY_LINK, Inventory
 from lowtide_cleaner.manifests import MAX_INDEX_DEPTH, MAX_MANIFEST_BYTES, Manifest, Unreadable
 from lowtide_cleaner.progress import progress
 from lowtide_cleaner.storage import Storage
@@ -21,7 +21,9 @@ def scan(storage: Storage) -> Inventory:
     if any(damage.path.endswith("/link") for damage in inventory.damage):
         time.sleep(_REWRITE_SECONDS)
         with progress("Reading repositories again") as advance:
-            return storage.scan(advance)
+            before, inventory = set(inventory.damage), storage.scan(advance)
+        # A busy registry is rewriting another by now. That one keeps all it might need, but is no damage.
+        inventory.damage = [found for found in inventory.damage if found in before or found.problem != EMPTY_LINK]
     return inventory
 
 

@@ -138,5 +138,7 @@ def _merge(source: str, target: str, by_content: bool) -> None:
             pass
         # The name fixes the content, so a shorter file is one whose write failed.
         if by_content and os.lstat(path).st_size < entry.stat(follow_symlinks=False).st_size:
+            # Or one that a push is writing now, which must count as young in the next run.
+            os.utime(entry.path, follow_symlinks=False)
             os.replace(entry.path, path)
     sync_folder(target)

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 
 from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Damage, Inventory, Link, Repository, Stat
+from lowtide_cleaner.inventory import EMPTY_LINK, Damage, Inventory, Link, Repository, Stat
 from lowtide_cleaner.layout import FOLDERS, LAYER, MANIFEST, TAG, UPLOAD
 from lowtide_cleaner.progress import Advance
 
@@ -51,7 +51,7 @@ def read_link(folder: str, kind: str, name: str) -> tuple[Link | None, str]:
     except OSError as error:
         return Link("", 0), f"the link cannot be read: {error.strerror}"
     target = layout.link_target(content)
-    problem = "" if target else "the link holds no digest" if content else "the link is empty"
+    problem = "" if target else "the link holds no digest" if content else EMPTY_LINK
     return Link(target, status.st_mtime_ns), problem
 
 
