@@ -24,6 +24,7 @@ _MEDIA_TYPES = {
 }
 _FIELDS = {"config", "layers", "manifests", "blobs", "fsLayers", "subject"}
 _FOLDED_FIELDS = {field.casefold() for field in _FIELDS}
+_DECISIVE_FIELDS = _FOLDED_FIELDS | {"digest", "blobsum", "mediatype"}
 # BuildKit's cache is an index whose entries are layers and a config.
 _NOT_A_MANIFEST = re.compile("layer|rootfs|config").search
 # cosign's `sha256-<hex>.sig` and the like, and the OCI fallback's bare `sha256-<hex>`.
@@ -61,7 +62,7 @@ def parse(digest: str, data: bytes) -> Manifest | Unreadable:
         problem = "the manifest's data does not match its digest"
     else:
         try:
-            return _references(json.loads(data))
+            return _references(json.loads(data, object_pairs_hook=_unambiguous))
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             problem = "the manifest is not valid JSON"
         except (ValueError, TypeError, KeyError, AttributeError):
@@ -73,6 +74,14 @@ def subject_of_tag(tag: str) -> str:
     """The digest that a referrer's tag is named after, or ""."""
     match = _REFERRER_TAG(tag) if len(tag) > 70 else None
     return f"sha256:{match[1]}" if match else ""
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The registry's parser ignores case and merges a repeated field, so it might follow another digest."""
+    names = [name for key, _ in pairs if (name := key.casefold()) in _DECISIVE_FIELDS]
+    if len(set(names)) < len(names):
+        raise ValueError
+    return dict(pairs)
 
 
 def _references(document: Any) -> Manifest:

@@ -11,6 +11,8 @@ from lowtide_cleaner.storage import Storage
 
 VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
+# A record's own numbers are times, and no date can be written past the year 9999.
+_LAST_TIME = 253_402_300_800
 
 
 def encode(path: str, record: dict[str, Any]) -> bytes:
@@ -39,9 +41,13 @@ def read_record(storage: Storage, path: str, **fields: type | tuple[type, ...]) 
             f"{storage.location}/{path} has format version {record['version']}, and this release reads {VERSION}. "
             "Run the release that wrote it, or a later one.",
         )
-    if not all(isinstance(record.get(key), kind) for key, kind in fields.items()):
+    if not all(_is_sound(record.get(key), kind) for key, kind in fields.items()):
         raise unreadable(storage, path)
     return record
+
+
+def _is_sound(value: object, kind: type | tuple[type, ...]) -> bool:
+    return isinstance(value, kind) and (not isinstance(value, int | float) or 0 <= value < _LAST_TIME)
 
 
 def unreadable(storage: Storage, path: str) -> Refused:

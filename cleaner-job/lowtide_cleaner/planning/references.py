@@ -16,8 +16,12 @@ _TAG = re.compile(TAG_PATTERN).match
 _STARTS_WITH_DIGEST = re.compile(DIGEST_PATTERN).match
 # Text such as a script or embedded YAML may escape a line break or any other character, or have a field of its own.
 _ESCAPE = re.compile(r"\\+(?:[nrt]|u00([0-9a-fA-F]{2}))?").sub
-_IMAGE_FIELDS = re.compile(r"""(?i:image)["']?\s*[:= ]\s*["']?([A-Za-z0-9_./:@-]+)""").findall
-_PULL_URL = re.compile(f"/v2/(.+)/manifests/({TAG_PATTERN})").search
+_IMAGE_FIELDS = re.compile(r"""(?i:image)["']?(?:\s*+[:=]|[^\S ]*+ )\s*+["']?([A-Za-z0-9_./:@-]+)""").findall
+_PULL_URL = re.compile(f"(?>.*?/v2/)(.+)/manifests/({TAG_PATTERN})").match
+# Four times the longest name that a registry takes. Like the atomic groups above, it keeps the time linear.
+_NAME_LENGTH = 1024
+# Of a field's path, which is only shown.
+_PATH_STEPS, _STEP_LENGTH = 32, 320
 # Longer strings are rarely repeated, and would make the cache large.
 _CACHED_LENGTH = 512
 
@@ -76,6 +80,7 @@ class References:
         path = path.strip("/.-")
         rest = path.partition("/")[2]
         found = [name for name in (path, rest, f"library/{path}", f"library/{rest}") if name in self._repositories]
+        rest = rest[-_NAME_LENGTH:]
         while not found and (rest := rest.partition("/")[2]):
             found = [rest] if rest in self._repositories else []
         return found
@@ -115,8 +120,9 @@ def _strings(obj: Any) -> Iterator[tuple[Path, str, str]]:
 
 
 def _format(path: Path) -> str:
-    steps = []
-    while path:
+    steps: list[str] = []
+    while path and len(steps) < _PATH_STEPS:
         path, step = path
+        step = step[:_STEP_LENGTH] if isinstance(step, str) else step
         steps.append(f".{step}" if isinstance(step, str) and step.isidentifier() else f"[{step}]")
     return "".join(reversed(steps)).lstrip(".")
