@@ -27,6 +27,8 @@ class Outcome:
     spared: list[Candidate] = field(default_factory=list)
     freed: int = 0
     held: int = 0
+    # Whether the journal had room for only part of the plan.
+    partial: bool = False
     window_seconds: float = 0.0
     damage: list[Damage] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
@@ -74,6 +76,8 @@ class Outcome:
             text += f" {format_bytes(self.held)} is held for undo."
         if self.spared:
             text += f" Spared {format_count(len(self.spared), 'image')} that came into use."
+        if self.partial:
+            text += " The storage had room for only part of the plan's journal. Run again for the rest."
         if self.damage:
             text += f" Found {format_count(len(self.damage), 'damaged path')}."
         return text

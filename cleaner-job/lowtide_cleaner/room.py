@@ -1,19 +1,16 @@
 """Getting by on a full disk, which is the usual reason for a run."""
 
-import logging
 from dataclasses import replace
 
 from lowtide.errors import Refused
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner import survey
 from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.layout import TAG, UPLOAD, Item
+from lowtide_cleaner.layout import BLOB, TAG, UPLOAD, Item
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.planning.plan import Plan, closure
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Room, Storage
-
-log = logging.getLogger(__name__)
 
 # The lock, the canary, the cluster's identity and a run's folders and records, each in a block of its own.
 LEAST = Room(bytes=128 << 10, inodes=20)
@@ -38,14 +35,16 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
     return plan
 
 
-def storage_full(storage: Storage) -> Refused:
+def storage_full(storage: Storage, freed: int) -> Refused:
     room = storage.room() or Room(0, 0)
     lacks = [format_bytes(LEAST.bytes - room.bytes)] * (room.bytes < LEAST.bytes)
     lacks += [format_count(LEAST.inodes - room.inodes, "inode")] * (room.inodes < LEAST.inodes)
+    so_far = f" The {format_bytes(freed)} that this run has freed is not enough." if freed else ""
     return Refused(
         "StorageFull",
         f"{storage.location} has no room for a journal, without which no image can go safely. Free "
-        f"{' and '.join(lacks) or format_bytes(LEAST.bytes)} there, or grow the volume or its quota, and run again.",
+        f"{' and '.join(lacks) or format_bytes(LEAST.bytes)} there, or grow the volume or its quota, and run again."
+        f"{so_far}",
     )
 
 
@@ -67,8 +66,8 @@ def part_that_fits(plan: Plan, inventory: Inventory, usage: Usage, room: Room | 
         if len(chosen) + len(more) <= most:
             chosen |= more
     numbered = {number: item for number, item in enumerate(plan.items) if item in chosen}
-    needed = rescue.needed_after_all(inventory, usage, numbered, set(numbered))
+    links = {number for number, item in numbered.items() if item.kind != BLOB}
+    needed = rescue.needed_after_all(inventory, usage, numbered, links)
     items = [item for number, item in numbered.items() if number not in needed]
     keys = {item[:3] for item in items}
-    log.warning("The storage has room for only part of the plan's journal. Run again for the rest")
     return replace(plan, items=items, candidates=[image for image in plan.candidates if image.key in keys])

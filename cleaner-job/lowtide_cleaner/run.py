@@ -9,9 +9,10 @@ from lowtide import defaults
 from lowtide.errors import LowtideError
 from lowtide.units import format_bytes, format_count
 from lowtide.window import Phase
-from lowtide_cleaner import canary, interrupts, room, survey
+from lowtide_cleaner import canary, interrupts, layout, room, survey
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.journal import Commit, Journal
+from lowtide_cleaner.last_check import check_before_purge
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan, make_plan
@@ -34,6 +35,8 @@ class Options:
     settle: float = defaults.SETTLE
     undo_window: float = 0.0
     allow_no_repositories: bool = False
+    # The registry is stopped.
+    offline: bool = False
 
     def cutoff(self, now: int) -> int:
         return now - round(self.min_age * _NANOSECONDS)
@@ -66,7 +69,7 @@ class Run:
                 self._collect(may_make_room=False)
         except OSError as error:
             if error.errno in NO_ROOM:
-                raise room.storage_full(self._storage) from None
+                raise room.storage_full(self._storage, self._outcome.freed) from None
             raise
         finally:
             self._outcome.capacity = self._storage.capacity()
@@ -77,9 +80,11 @@ class Run:
         with storage.lock(outcome.holder) as self._lock_guard:
             now = storage.now()
             self._recover()
-            if room.is_short(storage):
+            short = room.is_short(storage)
+            # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.
+            if short and not (self._options.offline and not self._options.undo_window and not self._keep_until):
                 if not may_make_room:
-                    raise room.storage_full(storage)
+                    raise room.storage_full(storage, outcome.freed)
                 self._make_room(self._options.cutoff(now))
                 return False
             surroundings.preflight(storage)
@@ -89,8 +94,12 @@ class Run:
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
             stale = surroundings.approve(plan)
-            plan = room.part_that_fits(plan, inventory, surroundings.usage, storage.room())
-            if plan.items:
+            if not short:
+                whole, plan = plan, room.part_that_fits(plan, inventory, surroundings.usage, storage.room())
+                outcome.partial = plan is not whole
+            if plan.items and short:
+                self._delete_without_journal(plan, inventory)
+            elif plan.items:
                 log.info("Plan: remove %s, %s", format_count(len(plan.candidates), "image"), format_bytes(plan.bytes))
                 self._carry_out(plan, inventory, stale)
             else:
@@ -103,7 +112,18 @@ class Run:
         if plan.items:
             self._surroundings.confirm(plan)
             log.info("The storage is full. Deleting %s first", format_count(len(plan.items), "abandoned upload"))
-            self._outcome.freed += self._storage.delete_uploads(plan.items, self._guard)
+            self._outcome.freed += self._storage.delete_at_once(plan.items, self._guard)[0]
+
+    def _delete_without_journal(self, plan: Plan, inventory: Inventory) -> None:
+        """Wherever it stops, only garbage has gone, and the next run finds the rest."""
+        storage, outcome = self._storage, self._outcome
+        outcome.damage += check_before_purge(storage, inventory, self._surroundings.usage, plan.items)
+        log.info("The storage is full and the registry is stopped. Deleting without a journal")
+        freed, damage = storage.delete_at_once(plan.items, self._guard)
+        outcome.freed += freed
+        outcome.damage += damage
+        outcome.removed += [image for image in plan.candidates if not storage.exists(layout.file_of(*image.key))]
+        storage.tidy(plan.items, plan.emptied, self._guard)
 
     def _guard(self) -> None:
         self._lock_guard()

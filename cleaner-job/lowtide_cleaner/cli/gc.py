@@ -105,6 +105,7 @@ def run(
         min_age=options.min_age if min_age is None else min_age,
         settle=options.settle if settle is None else settle,
         allow_no_repositories=allow_no_repositories,
+        offline=offline,
     )
     judge = untagged_rule if delete_untagged else manage_nothing
     if delete_untagged and storage.read(records.CLUSTER):

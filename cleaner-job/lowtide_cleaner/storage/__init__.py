@@ -71,8 +71,11 @@ class Storage(Protocol):
     def set_room_aside(self) -> None:
         """For a later run on a full disk."""
 
-    def delete_uploads(self, uploads: Iterable[Item], guard: Guard) -> int:
-        """At once, and without needing any room. Returns the bytes freed."""
+    def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:
+        """In the order of removal, and without needing any room. Stops after a kind of link of which one stays.
+
+        Returns the bytes freed, and what could not be deleted.
+        """
 
     def scan(self, advance: Advance) -> Inventory:
         """Lists blobs and reads links. Reads no manifest."""

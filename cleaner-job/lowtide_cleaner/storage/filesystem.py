@@ -10,12 +10,13 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
 from lowtide.errors import ConfigError, Refused
 from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Inventory, Stat
-from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, Item
+from lowtide_cleaner.inventory import Damage, Inventory, Stat
+from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Capacity, Guard, Room, folders
 from lowtide_cleaner.storage.renames import RenameQuarantine
@@ -84,14 +85,23 @@ class FilesystemStorage:
     def set_room_aside(self) -> None:
         self._reserve.fill(self._free())
 
-    def delete_uploads(self, uploads: Iterable[Item], guard: Guard) -> int:
-        freed = 0
-        for item in uploads:
-            guard()
-            with suppress(FileNotFoundError):
-                folders.remove_known(self._path(item.folder))
-                freed += item.size
-        return freed
+    def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:
+        freed, damage, real = 0, [], set[str]()
+        for kind, alike in groupby(items, lambda item: item.kind):
+            for item in alike:
+                guard()
+                try:
+                    with suppress(FileNotFoundError):
+                        folders.remove_known(folders.require_real(self._path(item.folder), real))
+                        freed += item.size
+                except OSError as error:
+                    damage.append(Damage(item.folder, f"the folder cannot be deleted: {error.strerror}"))
+            if kind not in (UPLOAD, BLOB):
+                if damage:
+                    break
+                # A power cut must not bring back a link whose data is gone.
+                os.sync()
+        return freed, damage
 
     def scan(self, advance: Advance) -> Inventory:
         inventory = Inventory()
@@ -150,7 +160,7 @@ class FilesystemStorage:
             # What is left behind is untidy, and no more.
             with suppress(OSError):
                 parts = (f"{base}/{name}/{part}" for part in ("_manifests", "_layers", "_uploads"))
-                if all(not os.path.islink(part) and folders.remove_empty_tree(part) for part in parts):
+                if all(folders.is_real(part) and folders.remove_empty_tree(part) for part in parts):
                     folders.remove_empty_parents(f"{base}/{name}/_layers", base)
                     removed.pop(name, None)
         for name, digests in removed.items():
@@ -174,7 +184,7 @@ class FilesystemStorage:
         folder, draft = os.path.dirname(target), f"{target}.tmp"
         folders.make_folders(folder)
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o664), "wb") as file:
+            with open(os.open(draft, folders.WRITE, 0o664), "wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
@@ -188,6 +198,8 @@ class FilesystemStorage:
 
     def remove(self, path: str, up_to: str) -> None:
         target = self._path(path)
+        if not folders.is_real(os.path.dirname(target)):
+            return
         for file in (f"{target}.tmp", target):
             with suppress(FileNotFoundError):
                 os.unlink(file)
@@ -235,7 +247,7 @@ class FilesystemStorage:
             for name in self.children(history):
                 entry = self._path(f"{history}/{name}")
                 revision = self._path(layout.folder_of(MANIFEST, repository, f"sha256:{name}"))
-                if f"sha256:{name}" in digests and os.path.realpath(entry) == entry and not os.path.lexists(revision):
+                if f"sha256:{name}" in digests and folders.is_real(entry) and not os.path.lexists(revision):
                     folders.remove_known(entry)
 
     def _lock_holder(self) -> str:

@@ -7,14 +7,41 @@ from contextlib import suppress
 
 from lowtide_cleaner.storage.walk import is_known
 
+# O_NONBLOCK, as opening a named pipe would wait for ever.
+WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
+# More levels than the registry makes below a repository's name.
+_DEEPEST = 8
+
+
+def require_real(path: str, known: set[str] | None = None) -> str:
+    """The path, unless it is or passes a symbolic link. `known` saves a second look at a folder."""
+    known = set() if known is None else known
+    step, steps = path, []
+    while step and step not in known:
+        with suppress(FileNotFoundError):
+            if stat.S_ISLNK(os.lstat(step).st_mode):
+                raise OSError(errno.ELOOP, "A symbolic link, which Lowtide does not follow", step)
+        steps.append(step)
+        step = step.rpartition("/")[0]
+    known.update(steps)
+    return path
+
+
+def is_real(path: str) -> bool:
+    return os.path.realpath(path) == path
+
 
 def make_folders(path: str) -> None:
     """New folders take their parent's owner and mode, so that the registry can write there whoever runs us."""
+    _make_folders(require_real(path))
+
+
+def _make_folders(path: str) -> None:
     parent = os.path.dirname(path)
     try:
         status = os.lstat(path)
     except FileNotFoundError:
-        make_folders(parent)
+        _make_folders(parent)
         with suppress(FileExistsError):
             os.mkdir(path)
             inherit_owner(path, stat.S_IMODE(os.stat(parent).st_mode))
@@ -56,25 +83,28 @@ def remove_empty_parents(path: str, up_to: str) -> None:
         pass
 
 
-def remove_empty_tree(path: str) -> bool:
+def remove_empty_tree(path: str, depth: int = _DEEPEST) -> bool:
+    if not depth:
+        return False
     try:
         with os.scandir(path) as entries:
             below = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
     except FileNotFoundError:
         return True
-    return all(remove_if_empty(folder) or remove_empty_tree(folder) for folder in below) and remove_if_empty(path)
+    emptied = all(remove_if_empty(folder) or remove_empty_tree(folder, depth - 1) for folder in below)
+    return emptied and remove_if_empty(path)
 
 
-def remove_known(folder: str) -> bool:
+def remove_known(folder: str, depth: int = _DEEPEST) -> bool:
     """Deletes what the registry wrote in an item's folder. Whether that was all."""
     with os.scandir(folder) as scan:
         entries = list(scan)
     whole = True
     for entry in entries:
-        if not is_known(entry):
+        if not depth or not is_known(entry):
             whole = False
         elif entry.is_dir(follow_symlinks=False):
-            whole &= remove_known(entry.path)
+            whole &= remove_known(entry.path, depth - 1)
         else:
             os.unlink(entry.path)
     if whole:

@@ -6,6 +6,7 @@ A rename takes no room, is whole or not at all, and carries along what a racing 
 import errno
 import logging
 import os
+import re
 import shutil
 from contextlib import suppress
 from functools import partial
@@ -15,11 +16,13 @@ from lowtide_cleaner.inventory import Damage, Link
 from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Guard, Items
-from lowtide_cleaner.storage.folders import make_folders, remove_known, sync_folder
+from lowtide_cleaner.storage.folders import make_folders, remove_known, require_real, sync_folder
 from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
 from lowtide_cleaner.storage.walk import read_file, read_link
 
 log = logging.getLogger(__name__)
+
+_is_number = re.compile("0|[1-9][0-9]*").fullmatch
 
 
 class RenameQuarantine:
@@ -28,10 +31,11 @@ class RenameQuarantine:
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         self._reserve.spending(lambda: make_folders(self._folder))
-        moved, damage = set(), []
+        moved, damage, real = set(), [], set[str]()
         for number, item in items.items():
             guard()
             try:
+                require_real(f"{self._root}/{item.folder}".rpartition("/")[0], real)
                 self._reserve.spending(partial(os.rename, f"{self._root}/{item.folder}", f"{self._folder}/{number}"))
                 moved.add(number)
             except FileNotFoundError:
@@ -45,7 +49,7 @@ class RenameQuarantine:
 
     def contents(self) -> set[int]:
         try:
-            return {int(name) for name in os.listdir(self._folder) if name.isascii() and name.isdigit()}
+            return {int(name) for name in os.listdir(require_real(self._folder)) if _is_number(name)}
         except FileNotFoundError:
             return set()
 
@@ -76,11 +80,12 @@ class RenameQuarantine:
         sync_folder(self._folder)
 
     def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
-        freed, damage = 0, []
+        freed, damage, real = 0, [], set[str]()
         for number, item in items.items():
             guard()
             folder = f"{self._folder}/{number}"
             try:
+                require_real(folder, real)
                 if item.kind != TAG:
                     with suppress(FileNotFoundError):
                         os.unlink(f"{folder}/{layout.FILES[item.kind]}")
@@ -93,7 +98,10 @@ class RenameQuarantine:
 
     def close(self) -> None:
         with suppress(FileNotFoundError):
-            os.rmdir(self._folder)
+            if (names := os.listdir(self._folder)) and not any(map(_is_number, names)):
+                log.warning("Left alone: unknown files in %s", self._folder)
+            else:
+                os.rmdir(self._folder)
 
     def _remove_rest(self, folder: str, item: Item) -> None:
         if item.kind != TAG:
@@ -107,6 +115,7 @@ class RenameQuarantine:
     def _put_back(self, source: str, item: Item) -> str:
         target = f"{self._root}/{item.folder}"
         parent = os.path.dirname(target)
+        require_real(source)
         make_folders(parent)
         try:
             os.rename(source, target)

@@ -32,7 +32,7 @@ class Reserve:
         with suppress(OSError):
             folders.make_folders(self._folder)
             for piece in sorted({f"{self._folder}/{number}" for number in range(PIECES)} - whole):
-                with open(os.open(piece, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o664), "wb") as file:
+                with open(os.open(piece, folders.WRITE, 0o664), "wb") as file:
                     # Random, as a filesystem that compresses would set nothing aside for zeros.
                     file.write(os.urandom(PIECE_BYTES))
 

@@ -182,6 +182,9 @@ class Walk:
             repository.add_link(kind, name, link)
             if problem:
                 self.damage(f"{folder}/{layout.FILES[kind]}", problem)
+                # Such a link is all that tells under which SHA-256 its data lies.
+                if kind != TAG and not name.startswith("sha256:"):
+                    repository.note().frozen = True
         elif status := self.stat_folder(folder, repository):
             repository.note().hollow[kind, name] = status.mtime
 
