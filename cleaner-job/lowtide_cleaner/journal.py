@@ -20,7 +20,7 @@ _ITEM_TYPES = [str, str, str, int, str, int]
 
 @dataclass(frozen=True)
 class Commit:
-    """Times are in seconds since the epoch."""
+    """Times are in seconds since the epoch, by the storage's clock: each run may have another node's."""
 
     time: float
     keep_until: float

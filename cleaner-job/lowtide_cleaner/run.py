@@ -1,7 +1,6 @@
 """A run, from the lock in storage to the purge. docs/safety.md argues the order of its steps."""
 
 import logging
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -148,7 +147,7 @@ class Run:
             sweep.execute(stale, self._options.settle)
             self._guard()
             interrupts.disarm()
-            now = time.time()
+            now = self._storage.now() / _NANOSECONDS
             # A held quarantine may need blobs that this run took, so this one stays at least as long.
             commit = Commit(now, max(now + self._options.undo_window, self._keep_until))
             journal.write_commit(commit)
@@ -173,7 +172,7 @@ class Run:
             log.error("The roll-back is unfinished, and the next run completes it: %s", error)
 
     def _finish(self, journal: Journal, commit: Commit) -> None:
-        if commit.keep_until > time.time():
+        if commit.keep_until > self._storage.now() / _NANOSECONDS:
             self._keep_until = max(self._keep_until, commit.keep_until)
             self._outcome.held += sum(item.size for item in journal.held().values())
             journal.tidy(self._guard)

@@ -59,6 +59,8 @@ class Lease:
         self._notes: dict[str, str] = {}
         self._trusted_until = 0.0
         self._problem = _STALLED
+        # Whether `acquire` found a holder that had not released it.
+        self.taken_over = False
 
     def acquire(self) -> None:
         """Takes the Lease, waiting out a holder that has stopped renewing it. A live holder is a refusal."""
@@ -68,6 +70,7 @@ class Lease:
             window, now = Window.of(stored), self._kube.now()
             if not window.is_held(now) or window.holder == self._holder:
                 if self.take(stored, {names.PHASE_ANNOTATION: Phase.PLANNING}):
+                    self.taken_over = bool(window.holder)
                     break
                 continue
             outlasts_a_run = window.expires - now > self._duration + 5

@@ -47,6 +47,8 @@ def clean(cluster: Cluster, storage: Storage, registry: Registry, options: Optio
             interrupts.disarm()
             surroundings.stop()
             control.leave()
+            if begun and isinstance(outcome.error, Refused) and outcome.reason != "StorageLocked":
+                maintenance.resume_leftovers()
             outcome.window_seconds = maintenance.window_seconds
             # While the Lease is held, so that the next run does not take this one for dead.
             if begun or isinstance(outcome.error, Refused):

@@ -30,6 +30,7 @@ class Maintenance:
         self._deadline = time.monotonic() + timeout
         self._opened: float | None = None
         self._closed: float | None = None
+        self._swept_up = False
 
     @property
     def window_seconds(self) -> float:
@@ -37,8 +38,14 @@ class Maintenance:
 
     def begin(self) -> None:
         self.lease.acquire()
-        # What a dead run left postponed.
-        self._resume()
+        if self.lease.taken_over:
+            self.resume_leftovers()
+
+    def resume_leftovers(self) -> None:
+        """What an earlier run left postponed. Not while the marks may be those of a live run with another Lease."""
+        if not self._swept_up:
+            self._swept_up = True
+            self._resume()
 
     def enter(self, phase: Phase, waiting_for: Sequence[str] = ()) -> None:
         notes: dict[str, str] = {names.PHASE_ANNOTATION: phase}

@@ -93,6 +93,7 @@ class ClusterSurroundings(ClusterView):
         self._maintenance.enter(phase, waiting_for)
 
     def preflight(self, storage: Storage) -> None:
+        self._maintenance.resume_leftovers()
         self._identity = Identity(self._cluster.kube, storage, self._adopt)
         if refusal := self._identity.refusal() or self._cluster.other_collector():
             raise refusal

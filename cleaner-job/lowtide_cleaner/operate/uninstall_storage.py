@@ -24,7 +24,7 @@ def clear_storage(storage: Storage, wait: float) -> str:
         for journal in Journal.find_all(storage):
             if not journal.commit:
                 done.append(f"Rolled back the run {journal.run}: {format_count(journal.roll_back(guard), 'item')}.")
-            elif journal.commit.keep_until > time.time():
+            elif journal.commit.keep_until > storage.now() / 1e9:
                 held.append(journal.commit.keep_until)
             else:
                 done.append(_finish(journal, guard))

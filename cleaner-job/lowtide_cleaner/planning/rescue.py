@@ -49,7 +49,7 @@ def needed_after_all(inventory: Inventory, usage: Usage, items: Mapping[int, Ite
     exposed: dict[str, dict[str, set[str]]] = defaultdict(lambda: {TAG: set(), MANIFEST: set(), LAYER: set()})
     for number in unchanged:
         item = items[number]
-        if item.kind != UPLOAD and item.mtime != HOLLOW:
+        if item.kind not in (UPLOAD, BLOB) and item.mtime != HOLLOW:
             exposed[item.repository][item.kind].add(item.name)
     marks = mark(inventory, usage, lambda repository: Exposed(*exposed.get(repository.name, {}).values()))
     going = {

@@ -20,7 +20,7 @@ from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Capacity, Guard, Room, folders
 from lowtide_cleaner.storage.renames import RenameQuarantine
-from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
+from lowtide_cleaner.storage.reserve import NO_ROOM, PIECE_BYTES, Reserve
 from lowtide_cleaner.storage.walk import Walk, read_file
 
 _LOCK = f"{layout.OWN}/lock"
@@ -39,7 +39,7 @@ class FilesystemStorage:
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
         self._opaque: set[str] = set()
-        self._locked_at, self._full = 0, False
+        self._clock_offset, self._full = 0, False
         self._reserve = Reserve(self._path(f"{layout.OWN}/reserve"))
         self._check_root(root)
 
@@ -52,7 +52,11 @@ class FilesystemStorage:
                 descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._locked_at, self._full = time.time_ns(), False
+                self._clock_offset, self._full = time.time_ns() - time.monotonic_ns(), False
+                # On a full disk there may be no lock file to read the storage's clock from.
+                with suppress(OSError):
+                    os.utime(descriptor)
+                    self._read_clock(descriptor)
                 self._reserve.spending(lambda: self._lock_file(holder, stack))
             except BlockingIOError:
                 raise Refused(
@@ -71,7 +75,7 @@ class FilesystemStorage:
             yield lambda: None
 
     def now(self) -> int:
-        return self._locked_at
+        return time.monotonic_ns() + self._clock_offset
 
     def capacity(self) -> Capacity:
         volume = os.statvfs(self._root)
@@ -80,7 +84,10 @@ class FilesystemStorage:
 
     def room(self) -> Room:
         free, reserved = self._free(), self._reserve.room()
-        return Room(0, 0) if self._full else Room(free.bytes + reserved.bytes, free.inodes + reserved.inodes)
+        # The lock did not fit though the volume has room for it, so a quota is used up.
+        if self._full and free.bytes >= PIECE_BYTES and free.inodes >= 2:
+            return Room(0, 0)
+        return Room(free.bytes + reserved.bytes, free.inodes + reserved.inodes)
 
     def set_room_aside(self) -> None:
         self._reserve.fill(self._free())
@@ -229,8 +236,11 @@ class FilesystemStorage:
             record = json.dumps({"version": 1, "holder": holder}).encode()
             os.pwrite(descriptor, record, 0)
             os.ftruncate(descriptor, len(record))
-            self._locked_at = os.fstat(descriptor).st_mtime_ns
+            self._read_clock(descriptor)
             stack.push(attempt.pop_all())
+
+    def _read_clock(self, just_written: int) -> None:
+        self._clock_offset = os.fstat(just_written).st_mtime_ns - time.monotonic_ns()
 
     def _free(self) -> Room:
         volume = os.statvfs(self._root)

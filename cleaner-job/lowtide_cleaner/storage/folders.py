@@ -11,6 +11,8 @@ from lowtide_cleaner.storage.walk import is_known
 WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
 # More levels than the registry makes below a repository's name.
 _DEEPEST = 8
+# Sticky, yet only its owner may write: nobody sets that, so it marks a folder that a killed run had not handed over.
+_UNFINISHED = 0o1755
 
 
 def require_real(path: str, known: set[str] | None = None) -> str:
@@ -43,20 +45,28 @@ def _make_folders(path: str) -> None:
     except FileNotFoundError:
         _make_folders(parent)
         with suppress(FileExistsError):
-            os.mkdir(path)
-            inherit_owner(path, stat.S_IMODE(os.stat(parent).st_mode))
-            sync_folder(parent)
+            os.mkdir(path, _UNFINISHED)
+            _finish_folder(path)
         return
     if not stat.S_ISDIR(status.st_mode):
         raise OSError(errno.ENOTDIR, "Not a real folder", path)
+    if status.st_mode & (stat.S_ISVTX | stat.S_IWGRP | stat.S_IWOTH) == stat.S_ISVTX:
+        _finish_folder(path)
+
+
+def _finish_folder(path: str) -> None:
+    parent = os.path.dirname(path)
+    inherit_owner(path, stat.S_IMODE(os.stat(parent).st_mode))
+    sync_folder(parent)
 
 
 def inherit_owner(path: str, mode: int) -> None:
     parent = os.stat(os.path.dirname(path))
     # Only root may give a file away, and some filesystems have no modes.
     with suppress(PermissionError):
-        os.chmod(path, mode)
         os.chown(path, parent.st_uid, parent.st_gid)
+    with suppress(PermissionError):
+        os.chmod(path, mode)
 
 
 def sync_folder(path: str) -> None:
