@@ -6,7 +6,7 @@ from lowtide.errors import Refused
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner import survey
 from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.layout import BLOB, TAG, UPLOAD, Item
+from lowtide_cleaner.layout import TAG, UPLOAD, Item
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.planning.plan import Plan, closure
 from lowtide_cleaner.planning.usage import Usage
@@ -14,6 +14,8 @@ from lowtide_cleaner.storage import Room, Storage
 
 # The lock, the canary, the cluster's identity and a run's folders and records, each in a block of its own.
 LEAST = Room(bytes=128 << 10, inodes=20)
+# The next run takes its lock before it measures the room, so the least would not do.
+_ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 # In the compressed journal and in the quarantine's folder together, with a margin.
 _BYTES_PER_ITEM = 100
 
@@ -37,13 +39,13 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
 
 def storage_full(storage: Storage, freed: int) -> Refused:
     room = storage.room() or Room(0, 0)
-    lacks = [format_bytes(LEAST.bytes - room.bytes)] * (room.bytes < LEAST.bytes)
-    lacks += [format_count(LEAST.inodes - room.inodes, "inode")] * (room.inodes < LEAST.inodes)
+    lacks = [format_bytes(_ASKED.bytes - room.bytes)] * (room.bytes < _ASKED.bytes)
+    lacks += [format_count(_ASKED.inodes - room.inodes, "inode")] * (room.inodes < _ASKED.inodes)
     so_far = f" The {format_bytes(freed)} that this run has freed is not enough." if freed else ""
     return Refused(
         "StorageFull",
         f"{storage.location} has no room for a journal, without which no image can go safely. Free "
-        f"{' and '.join(lacks) or format_bytes(LEAST.bytes)} there, or grow the volume or its quota, and run again."
+        f"{' and '.join(lacks) or format_bytes(_ASKED.bytes)} there, or grow the volume or its quota, and run again."
         f"{so_far}",
     )
 
@@ -66,8 +68,7 @@ def part_that_fits(plan: Plan, inventory: Inventory, usage: Usage, room: Room | 
         if len(chosen) + len(more) <= most:
             chosen |= more
     numbered = {number: item for number, item in enumerate(plan.items) if item in chosen}
-    links = {number for number, item in numbered.items() if item.kind != BLOB}
-    needed = rescue.needed_after_all(inventory, usage, numbered, links)
+    needed = rescue.needed_after_all(inventory, usage, numbered, set(numbered))
     items = [item for number, item in numbered.items() if number not in needed]
     keys = {item[:3] for item in items}
     return replace(plan, items=items, candidates=[image for image in plan.candidates if image.key in keys])
