@@ -60,7 +60,9 @@ def _refuse_if_needed(storage: Storage, holdings: Holdings, runs: list[str]) -> 
             continue
         # Another run may hold a copy.
         after = after or Holdings(storage, without=runs)
-        if after.parts_of(image).lacks:
+        left = after.parts_of(image)
+        # A held image must keep its signatures too, which share parts as images do.
+        if left.lacks or (image.run and {part.item[:3] for part in held} - {part.item[:3] for part in left.held}):
             which, fix = (
                 (f"{image.name}, which the run {image.run} holds,", "Purge that run too, or restore the image.")
                 if image.run

@@ -38,7 +38,7 @@ def restore_images(storage: Storage, holder: str, wanted: list[str]) -> Restorat
     done = Restoration()
     with storage.lock(holder) as guard:
         for journal in Journal.find_all(storage):
-            # Left for the next run, its roll-back would take for its own the tags that are restored now.
+            # It may hold a newer tag, which must be back before an older one could take its place.
             if not journal.commit:
                 count = journal.roll_back(guard)
                 log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
@@ -71,17 +71,18 @@ def _select(holdings: Holdings, held: list[Image], name: str) -> list[Image]:
 
     found, live = matching(held), matching(holdings.live_images())
     # An image in the registry may lack something that is held.
-    mendable = [image for image in live if holdings.parts_of(image).held]
-    if tag:
-        found = (found + live)[:1]
-    elif digest:
-        found = found or live or [Image(repository, None, digest)] * holdings.holds_manifest(repository, digest)
-    if not (found := found + mendable):
+    mendable = [image for image in live if (parts := holdings.parts_of(image)).held and not parts.lacks]
+    if digest and not found and not tag and holdings.holds_manifest(repository, digest):
+        found = [Image(repository, None, digest)]
+    if not found and not mendable:
+        # Those that are whole already need nothing. The others can't be made so.
+        found = [image for image in live if holdings.parts_of(image).lacks]
+    if not found and not live:
         raise ConfigError(
             f"No run or image named {name} is held. `lowtide restore --list` shows what is. "
             "Runs hold what they remove only for gc.undoWindow."
         )
-    return found
+    return (found[:1] if tag else found) + mendable
 
 
 def _plan(holdings: Holdings, images: list[Image]) -> list[Part]:

@@ -1,4 +1,4 @@
-"""Finding broken and missing images. It changes nothing and takes no lock, so it reports only what two looks agree on."""
+"""Finding broken and missing images. It takes no lock, so it reports only what two looks agree on."""
 
 import logging
 import time

@@ -53,7 +53,7 @@ def _lines(state: str, name: str, finding: Finding) -> Iterator[str]:
 def _message(found: Findings, with_cluster: bool) -> str:
     text = f"Checked {format_count(found.checked, 'image')}"
     text += f" and hashed {format_bytes(found.hashed)}" if found.hashed else ""
-    counts = {"broken image": found.broken, "missing image": found.missing, "damaged path": found.damage}
-    faults = [format_count(len(entries), noun) for noun, entries in counts.items() if entries]
+    counts = {"broken image": len(found.broken), "missing image": len(found.missing), "damaged path": len(found.damage)}
+    faults = [format_count(count, noun) for noun, count in counts.items() if count]
     text += f". Found {', '.join(faults)}." if faults else ". All are whole."
     return text if with_cluster else f"{text} Without a cluster, only tags were checked."
