@@ -1,0 +1,36 @@
+"""SIGKILL before and after every write, and every API fault at every phase."""
+
+import pytest
+
+from testbed.crashes import API_FAULTS, PHASES, STORES, Scenario
+
+pytestmark = [pytest.mark.timeout(1800), pytest.mark.parametrize("backend", STORES)]
+each_stage = pytest.mark.parametrize("stage", ["run", "roll-back", "finish"])
+
+
+def report(capsys, title, killed, failures):
+    with capsys.disabled():
+        print(f"\n{title}: {killed} crash points, {killed - len(failures)} recovered")
+    assert killed and not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("undo", ["0s", "1h"])
+@each_stage
+def test_every_storage_write(capsys, tmp_path, backend, stage, undo):
+    with backend.open() as store:
+        found = Scenario(store, tmp_path, undoWindow=undo).crash_everywhere(stage)
+    report(capsys, f"{backend.__name__}, storage writes, {stage}, undoWindow {undo}", *found)
+
+
+@each_stage
+def test_every_api_write(capsys, cluster, tmp_path, backend, stage):
+    with backend.open() as store:
+        found = Scenario(store, tmp_path, cluster).crash_everywhere(stage)
+    report(capsys, f"{backend.__name__}, API writes, {stage}", *found)
+
+
+@pytest.mark.parametrize("fault", API_FAULTS)
+@pytest.mark.parametrize("phase", PHASES)
+def test_every_api_fault(cluster, proxy, tmp_path, backend, phase, fault):
+    with backend.open() as store:
+        Scenario(store, tmp_path, cluster).assert_survives(proxy, phase, fault)
