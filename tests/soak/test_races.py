@@ -5,7 +5,7 @@ import pytest
 
 from testbed.race_soak import Soak
 
-PUSHES, RUNS, MINUTES = 20_000, 200, 30
+PUSHES, RUNS, MINUTES = 20_000, 200, float(os.environ.get("MINUTES", 30))
 
 
 @pytest.mark.timeout((MINUTES + 5) * 60)
@@ -16,7 +16,7 @@ def test_no_acknowledged_push_and_no_pods_image_breaks(arena):
         return counts["acknowledged pushes"] >= PUSHES and counts["runs that freed space"] >= RUNS
 
     def until(soak):
-        if soak.counts["runs"] % 20 == 1:
+        if soak.counts["runs"] % 10 == 1:
             print(f"{soak.counts['runs']} runs, {soak.counts['acknowledged pushes']} pushes, {len(soak.faults)} faults")
         return is_enough(soak.counts) or time.monotonic() - started > MINUTES * 60
 

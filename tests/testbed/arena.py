@@ -38,6 +38,6 @@ def open_arena(cluster, folder):
     with tempfile.TemporaryDirectory(prefix="lowtide-", dir=memory) as home:
         registry = Registry(Path(home, "store"))
         # Go would spend much of its time collecting a tiny heap.
-        registry.env = {"GOGC": 1000}
+        registry.env = {"GOGC": 400}
         with registry:
             yield Arena(cluster, registry, config_for(registry), folder / "run")

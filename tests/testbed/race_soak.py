@@ -15,10 +15,12 @@ from typing import NamedTuple
 
 from testbed import images, objects
 from testbed.racing import GONE, WHOLE, Judge, push, push_steps, tiny_image, tiny_layer
-from testbed.stepped_run import LOCKED, MOVED, SETTLED
+from testbed.stepped_run import LOCKED, MOVED, PLANNED, SETTLED
 
 _CLIENTS, _PODS_PER_RUN = 6, 6
 _SHAPES = ("new", "again", "reuse", "mount", "index", "retag")
+# How many more pushes may start from each point on. Unbounded, a slow run would leave the next one more to do.
+_PUSHES = {LOCKED: 40, PLANNED: 40, MOVED: 15, SETTLED: 10}
 # Files' times come from a coarser clock than ours.
 _TICK = 0.02
 
@@ -83,7 +85,7 @@ class Soak:
     def __init__(self, arena, seed):
         self._arena, self._registry, self._api, self._seed = arena, arena.registry, arena.api, seed
         self.counts, self.faults = Counter(), []
-        self._gate, self._counting = Gate(), threading.Lock()
+        self._gate, self._counting, self._allowed = Gate(), threading.Lock(), threading.Semaphore(0)
         # Acknowledged in this run; and in the run before, so that they are whole as this one starts, and condemned.
         self._fresh, self._condemned = [], []
         self._history, self._refused, self._tags = [], [], {}
@@ -98,6 +100,7 @@ class Soak:
                     self._round(pool)
             finally:
                 self._gate.set(False, stopped=True)
+                self._allowed.release(_CLIENTS)
             for client in clients:
                 if not isinstance(client.exception(), Stopped):
                     client.result()
@@ -109,6 +112,8 @@ class Soak:
         earlier = set(self._pods)
 
         def at(point):
+            if point in _PUSHES:
+                self._allowed.release(_PUSHES[point])
             if point == LOCKED:
                 seen["young"] = time.time() - min_age + _TICK
                 self._gate.set(True)
@@ -140,7 +145,7 @@ class Soak:
             self._delete_pod(name)
 
     def _judge(self, young):
-        judge = Judge(self._registry)
+        judge, reader = Judge(self._registry, by_size=True), Judge(self._registry)
 
         def states(pushed):
             by_tag = [judge.state(pushed.reference, self._tags[pushed.reference])] if ":" in pushed.reference else []
@@ -162,7 +167,7 @@ class Soak:
             self.counts["removed images"] += GONE in found
             expect("half-removed images", pushed, found, WHOLE, GONE)
         for name, pushed in list(self._pods.items()):
-            state = judge.state(pushed.reference, self._tags.get(pushed.reference, pushed.manifest))
+            state = reader.state(pushed.reference, self._tags.get(pushed.reference, pushed.manifest))
             if self._in_time is None or name in self._in_time:
                 self.counts["checks of Pods' images"] += 1
                 expect("broken images of Pods", pushed, {state}, WHOLE)
@@ -201,6 +206,7 @@ class Soak:
     def _client(self, client):
         draw = random.Random(f"{self._seed} client {client}")
         for number in itertools.count():
+            self._allowed.acquire()
             shape, wanted = self._choose(draw, client, f"{client}-{number}")
             if not self._attempt(shape, wanted, last=False):
                 self._attempt(shape, wanted, last=True)

@@ -53,30 +53,34 @@ def _expect(response, *statuses):
 
 
 class Judge:
-    """For a store at rest: it asks for each path once."""
+    """For a store at rest: it asks for each path once.
 
-    def __init__(self, registry):
-        self._registry, self._answers = registry, {}
+    The registry allocates 4 MiB to serve a blob, so `by_size` only has it confirm each blob's link, data and size.
+    """
+
+    def __init__(self, registry, by_size=False):
+        self._registry, self._by_size, self._answers = registry, by_size, {}
 
     def state(self, reference, manifest):
         """WHOLE, GONE, or what is wrong. A tag must hold this very manifest."""
         repository, version = images.split(reference)
-        data = self._get(repository, "manifests", version or manifest.digest)
-        if data is None:
+        found = self._ask("GET", repository, "manifests", version or manifest.digest)
+        if not found:
             return GONE
-        if data != manifest.data:
+        if found.data != manifest.data:
             return "holds another manifest"
         for child in manifest.children:
             if (state := self.state(repository, child)) != WHOLE:
                 return f"its child {child.digest}: {state}"
         for blob in manifest.blobs:
-            if self._get(repository, "blobs", blob.digest) != blob.data:
+            found = self._ask("HEAD" if self._by_size else "GET", repository, "blobs", blob.digest)
+            if not found or int(found.headers["Content-Length"]) != blob.size or found.data not in (b"", blob.data):
                 return f"lacks {blob.digest}"
         return WHOLE
 
-    def _get(self, *parts):
+    def _ask(self, method, *parts):
         if parts not in self._answers:
-            response = self._registry.request("GET", f"/v2/{'/'.join(parts)}", headers=_ACCEPT)
+            response = self._registry.request(method, f"/v2/{'/'.join(parts)}", headers=_ACCEPT)
             assert response.status in (200, 404), response.data
-            self._answers[parts] = response.data if response.status == 200 else None
+            self._answers[parts] = response if response.status == 200 else None
         return self._answers[parts]
