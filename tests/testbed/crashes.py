@@ -14,6 +14,7 @@ from pathlib import Path
 
 import yaml
 
+from lowtide.postponement import NOTICE
 from testbed import images, objects
 from testbed.processes import environment
 from testbed.product import LEASE, Result, config_for, phase
@@ -259,7 +260,7 @@ class Scenario:
         """What the webhook would do in a window. With none running, only the cleaner can take it back."""
         name = f"held-{self._runs}-{len(self._postponed)}"
         disk = objects.virtual_disk(name).annotated({objects.POSTPONED: "2025-01-01T00:00:00Z"})
-        for obj in (disk.in_state("Pending", "ProvisioningPostponed"), objects.pod(name).writer().gated()):
+        for obj in (disk.in_state("Pending", "ProvisioningPostponed", NOTICE), objects.pod(name).writer().gated()):
             self._postponed.append(self._cluster.api.create(obj))
 
     def expire_lease(self):
