@@ -43,7 +43,8 @@ class Record:
         self._write()
         with self._warning():
             for record in self._others():
-                if (record.get("status") or {}).get("phase") in list(Phase):
+                # One without a status died just after it was created.
+                if (record.get("status") or {}).get("phase") in (None, *Phase):
                     status = {
                         "phase": "Interrupted",
                         "message": f"Run {self._outcome.run} took over.",
