@@ -88,7 +88,7 @@ class Soak:
         self._gate, self._counting, self._allowed = Gate(), threading.Lock(), threading.Semaphore(0)
         # Acknowledged in this run; and in the run before, so that they are whole as this one starts, and condemned.
         self._fresh, self._condemned = [], []
-        self._history, self._refused, self._tags = [], [], {}
+        self._refused, self._tags = [], {}
         # By Pod: the push whose image it names. Those that came too late may name what is gone.
         self._pods, self._in_time = {}, set()
 
@@ -157,8 +157,8 @@ class Soak:
                 self.faults.append(f"run {self.counts['runs'] - 1}: {what}: {pushed}: {wrong}")
             return not wrong
 
-        recent = itertools.takewhile(lambda pushed: pushed.sent >= young, reversed(self._history))
-        for pushed in recent:
+        # What is older than the run before was that run's to remove, as it had no minAge.
+        for pushed in (pushed for pushed in self._condemned if pushed.sent >= young):
             self.counts["checks within minAge"] += 1
             expect("broken pushes", pushed, states(pushed), WHOLE)
         whole = [pushed for pushed in self._fresh if expect("broken pushes", pushed, states(pushed), WHOLE)]
@@ -173,7 +173,6 @@ class Soak:
                 expect("broken images of Pods", pushed, {state}, WHOLE)
             if state != WHOLE:
                 self._delete_pod(name)
-        self._history = sorted([*self._history, *whole], key=lambda pushed: pushed.sent)[-2000:]
         self._fresh, self._condemned = [], whole
 
     def _retry(self):
