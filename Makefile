@@ -49,8 +49,8 @@ format: $(READY) ## Fix what ruff can fix
 	$(BIN)/ruff format
 
 lock: $(READY) ## Pin pyproject.toml's dependencies in requirements/; ARGS=--upgrade takes newer ones
-	$(COMPILE) $(ARGS) pyproject.toml -o requirements/runtime.txt
-	$(COMPILE) $(ARGS) pyproject.toml --group dev requirements/dev.in -c requirements/runtime.txt -o requirements/dev.txt
+	$(COMPILE) $(ARGS) pyproject.toml --extra s3 -o requirements/runtime.txt
+	$(COMPILE) $(ARGS) pyproject.toml --extra s3 --group dev requirements/dev.in -c requirements/runtime.txt -o requirements/dev.txt
 	$(COMPILE) requirements/build.in -c requirements/dev.txt -o requirements/build.txt
 
 tools: $(READY) ## Install the servers and clients, and link them into .tools/bin

@@ -8,6 +8,7 @@ from testbed.deckhouse import Controller
 from testbed.product import Lowtide, Webhook
 from testbed.proxy import Proxy
 from testbed.registry import Registry
+from testbed.s3 import Garage
 
 
 @pytest.fixture(scope="session")
@@ -64,3 +65,15 @@ def arena(cluster, tmp_path):
     """A registry, its storage, and runs that stop at each point where a race can differ."""
     with open_arena(cluster, tmp_path) as arena:
         yield arena
+
+
+@pytest.fixture(scope="session")
+def garage(tmp_path_factory):
+    with Garage(tmp_path_factory.mktemp("garage")) as garage:
+        yield garage
+
+
+@pytest.fixture
+def bucket(garage):
+    """A new, empty one."""
+    return garage.bucket()

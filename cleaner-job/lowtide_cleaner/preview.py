@@ -9,7 +9,7 @@ from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan
-from lowtide_cleaner.run import Options, plan_for
+from lowtide_cleaner.run import Options, plan_for, plan_notes
 from lowtide_cleaner.storage import Capacity, Storage
 from lowtide_cleaner.surroundings import Surroundings
 
@@ -28,6 +28,7 @@ class Preview:
 
 def preview(storage: Storage, surroundings: Surroundings, options: Options) -> Preview:
     found = Preview(*plan_for(storage, surroundings, options, time.time_ns()), storage.capacity())
+    found.warnings += plan_notes(storage, found.plan)
     if not options.allow_no_repositories:
         found.warn_of(brake.no_repositories(found.inventory, found.plan))
     try:

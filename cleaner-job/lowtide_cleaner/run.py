@@ -1,6 +1,7 @@
 """A run, from the lock in storage to the purge. docs/safety.md argues the order of its steps."""
 
 import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from lowtide.errors import LowtideError
 from lowtide.units import format_bytes, format_count
 from lowtide.window import Phase
 from lowtide_cleaner import canary, interrupts, layout, room, survey
-from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.inventory import Inventory, Stat
 from lowtide_cleaner.journal import Commit, Journal
 from lowtide_cleaner.last_check import check_before_purge
 from lowtide_cleaner.outcome import Outcome
@@ -51,9 +52,23 @@ def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now
     surroundings.read_usage(inventory)
     survey.read_named_blobs(inventory, list(surroundings.usage.digests), storage.read_blobs)
     rules = surroundings.rules(options.cutoff(now))
-    return inventory, make_plan(
-        inventory, surroundings.usage, rules, lambda blobs: storage.stat_blobs(blobs, inventory)
-    )
+
+    def stat_blobs(digests: Collection[str]) -> dict[str, Stat]:
+        stats = storage.stat_blobs(digests, inventory)
+        return {digest: status._replace(size=0) for digest, status in stats.items()} if storage.keeps_deleted else stats
+
+    only_with_data = not storage.renames and surroundings.races(storage)
+    return inventory, make_plan(inventory, surroundings.usage, rules, stat_blobs, only_with_data)
+
+
+def plan_notes(storage: Storage, plan: Plan) -> Iterator[str]:
+    if storage.keeps_deleted:
+        yield "The bucket is versioned, so deleting frees nothing until a lifecycle rule expires the old versions."
+    if plan.shared_manifests:
+        yield (
+            f"{format_count(plan.shared_manifests, 'unused manifest')} whose data stays, as for another repository, "
+            "can go only in ReadOnly mode or offline."
+        )
 
 
 class Run:
@@ -90,6 +105,8 @@ class Run:
             inventory, plan = plan_for(storage, surroundings, self._options, now)
             outcome.damage += plan.damage
             outcome.unknown = plan.unknown
+            for note in plan_notes(storage, plan):
+                log.warning("%s", note)
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
             stale = surroundings.approve(plan)
@@ -103,7 +120,7 @@ class Run:
                 self._carry_out(plan, inventory, stale)
             else:
                 storage.tidy([], plan.emptied, self._guard)
-            storage.set_room_aside()
+            storage.housekeep(self._options.cutoff(now), self._guard)
         return True
 
     def _make_room(self, cutoff: int) -> None:
@@ -144,7 +161,7 @@ class Run:
         try:
             self._guard()
             journal.write()
-            sweep.execute(stale, self._options.settle)
+            sweep.execute(stale, self._options.settle, undo=bool(self._options.undo_window or self._keep_until))
             self._guard()
             interrupts.disarm()
             now = self._storage.now() / _NANOSECONDS
@@ -162,6 +179,7 @@ class Run:
             (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
         self._surroundings.enter(Phase.PURGING)
         self._finish(journal, commit)
+        self._surroundings.after_purge()
 
     def _roll_back(self, journal: Journal) -> None:
         """It only puts things back, so the lock in storage is right enough, even without the Lease."""

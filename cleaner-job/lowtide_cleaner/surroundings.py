@@ -22,8 +22,12 @@ class Surroundings:
 
     @property
     def takes_writes(self) -> bool:
-        """Whether a push may race the move."""
+        """Whether the registry is running, so that the store may change."""
         return self._ask is not None
+
+    def races(self, storage: Storage) -> bool:
+        """Whether a push may land between the move and the purge."""
+        return self.takes_writes
 
     def guard(self) -> None:
         """Raises once the run has lost its right to remove anything."""
@@ -63,3 +67,6 @@ class Surroundings:
 
     def before_commit(self) -> None:
         """The last chance to refuse."""
+
+    def after_purge(self) -> None:
+        """Lifts a barrier that had to stand until now."""

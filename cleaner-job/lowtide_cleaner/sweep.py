@@ -40,9 +40,11 @@ class Sweep:
         self.going = set(self._unchanged)
         self.damage: list[Damage] = []
 
-    def execute(self, stale: bool, settle: float) -> None:
+    def execute(self, stale: bool, settle: float, undo: bool) -> None:
         """`stale` says that the store may have changed much since the plan."""
-        surroundings = self._surroundings
+        surroundings, quarantine = self._surroundings, self._journal.quarantine
+        racing = surroundings.races(self._storage)
+        quarantine.prepare(self._journal.select(self.going), racing, undo, self._guard)
         if (surroundings.drain() or stale) and surroundings.takes_writes:
             self._inventory = survey.survey(self._storage, self._inventory)
             self._unchanged = rescue.unchanged_in_place(self._inventory, self._journal.select(self.going))
@@ -53,13 +55,17 @@ class Sweep:
         settled = time.monotonic() + settle
         surroundings.enter(Phase.SETTLING)
 
-        if surroundings.takes_writes:
+        if racing:
             log.info("Waiting %s for pushes that raced the move", format_duration(settle))
             if settle >= _EARLY_LOOK_SECONDS:
                 self._look()
             self._wait_until(settled, settle)
         surroundings.refresh_usage(thorough=True)
-        if surroundings.takes_writes or not complete:
+        if racing or not complete:
+            self._look()
+        if (staying := quarantine.finish_move(self._journal.select(self.going), self._guard)) is not None:
+            self._journal.put_back(staying, self._lock_guard)
+            self.going -= staying
             self._look()
         self.damage += self._check()
         surroundings.before_commit()
@@ -93,7 +99,9 @@ class Sweep:
         if not inventory.repositories and before.repositories.keys() - set(self._journal.emptied):
             raise Refused("NoRepositories", "The storage's repositories have vanished. Check that it is all there.")
         inventory.manifests = before.manifests
-        self._unchanged = rescue.overlay(inventory, items, self._journal.quarantine.links(items))
+        in_place = {number: items.pop(number) for number in self._journal.quarantine.in_place() & self.going}
+        self._unchanged = rescue.unchanged_in_place(inventory, in_place)
+        self._unchanged |= rescue.overlay(inventory, items, self._journal.quarantine.links(items))
         survey.read_manifests(inventory, self._read_blobs)
         self._restore()
 

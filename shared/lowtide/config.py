@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
 from lowtide import defaults, documents
 from lowtide.documents import Duration, Model
@@ -23,15 +23,67 @@ class FilesystemConfig(Model):
     maxthreads: Any = None
 
 
+class S3Config(Model):
+    """Without the keys, credentials come from the usual AWS chain."""
+
+    # Distribution takes a number where text is meant, and a bucket's name may be one.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    bucket: str = Field(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    rootdirectory: str = ""
+    region: str | None = None
+    regionendpoint: str = ""
+    forcepathstyle: bool | None = None
+    secure: bool = True
+    skipverify: bool = False
+    usedualstack: bool | None = None
+    usefipsendpoint: bool | None = None
+    accesskey: SecretStr | None = None
+    secretkey: SecretStr | None = None
+    sessiontoken: SecretStr | None = None
+    encrypt: bool = False
+    keyid: str = ""
+    storageclass: str = "STANDARD"
+    objectacl: str = "private"
+    accelerate: Any = None
+    chunksize: Any = None
+    loglevel: Any = None
+    multipartcopychunksize: Any = None
+    multipartcopymaxconcurrency: Any = None
+    multipartcopythresholdsize: Any = None
+    redirectendpoint: Any = None
+    useragent: Any = None
+    v4auth: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_unset(cls, value: Any) -> Any:
+        return {key: inner for key, inner in value.items() if inner is not None} if isinstance(value, dict) else value
+
+    @field_validator("regionendpoint")
+    @classmethod
+    def _no_credentials(cls, endpoint: str) -> str:
+        if "@" in endpoint:
+            raise ValueError("must not hold credentials: use accesskey and secretkey, or the AWS variables")
+        return endpoint
+
+
 class StorageConfig(Model):
     """distribution's `storage` section. The keys that don't say where the data is are accepted, for pasting."""
 
-    filesystem: FilesystemConfig
+    filesystem: FilesystemConfig | None = None
+    s3: S3Config | None = None
     cache: Any = None
     delete: Any = None
     maintenance: Any = None
     redirect: Any = None
     tag: Any = None
+
+    @model_validator(mode="after")
+    def _one_driver(self) -> "StorageConfig":
+        if bool(self.filesystem) == bool(self.s3):
+            raise ValueError("must have either `filesystem` or `s3`")
+        return self
 
 
 class RegistryConfig(Model):

@@ -21,7 +21,7 @@ class Arena:
         self.api, self.registry = cluster.api, registry
         self._config, self._folder = config, folder
         self._kubeconfig = cluster.kubeconfig_for("lowtide-cleaner")
-        self.storage = open_storage(StorageConfig.model_validate(config["registry"]["storage"]))
+        self.storage = open_storage(StorageConfig.model_validate(config["registry"]["storage"]), 60)
         # Steps of the engine that runs are to lack.
         self.without = ()
         # A store with blobs and no repository is refused.

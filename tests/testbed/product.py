@@ -25,7 +25,7 @@ def config_for(registry=None):
         access = {"caFile": registry.ca_file, "username": registry.username, "passwordFile": registry.password_file}
         config["registry"] = {
             "url": registry.url,
-            "storage": {"filesystem": {"rootdirectory": str(registry.root)}},
+            "storage": registry.storage,
             **{key: str(value) for key, value in access.items() if value},
         }
     return config

@@ -1,4 +1,4 @@
-"""A real distribution registry on loopback, with filesystem storage."""
+"""A real distribution registry on loopback, on a folder or on a bucket."""
 
 import base64
 import json
@@ -14,6 +14,8 @@ from testbed.tools import tool
 # The registry takes only bcrypt hashes, which the standard library can't make, so there is one password.
 PASSWORD = "low-water-mark"
 _PASSWORD_HASH = "$2b$04$LowtideTestbedSaltSale/CfTG/xJ8iPWGyQMerW/xVaPt4A87di"
+# With S3, the registry redirects to the bucket.
+_ONLY_REDIRECTS = urllib3.Retry(total=None, connect=False, read=False, other=0, redirect=1)
 
 
 class Registry:
@@ -22,9 +24,10 @@ class Registry:
     Several registries on one root are replicas. Their own files go beside the root, never in it.
     """
 
-    def __init__(self, root, cache=False, readonly=False, tls=False, auth=None, delete=True):
+    def __init__(self, root, cache=False, readonly=False, tls=False, auth=None, delete=True, bucket=None):
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
+        self.storage = {"s3": bucket.config} if bucket else {"filesystem": {"rootdirectory": str(self.root)}}
         self.cache, self.readonly, self.delete = cache, readonly, delete
         port = free_port()
         self.host = f"127.0.0.1:{port}"
@@ -44,7 +47,7 @@ class Registry:
             self._headers["Authorization"] = f"Basic {login}"
             logins[self.host] = {"auth": login}
         (self.folder / "config.json").write_text(json.dumps({"auths": logins}))
-        self._http = urllib3.PoolManager(ca_certs=self.ca_file, maxsize=16, timeout=30, retries=False)
+        self._http = urllib3.PoolManager(ca_certs=self.ca_file, maxsize=16, timeout=30, retries=_ONLY_REDIRECTS)
         self.process, self.env = None, {}
 
     def __enter__(self):
@@ -73,7 +76,7 @@ class Registry:
 
     def _config(self):
         storage = {
-            "filesystem": {"rootdirectory": str(self.root)},
+            **self.storage,
             "delete": {"enabled": self.delete},
             "maintenance": {"uploadpurging": {"enabled": False}, "readonly": {"enabled": self.readonly}},
         }

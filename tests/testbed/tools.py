@@ -27,6 +27,7 @@ CONDA = {
     "coredns": ("coredns", "1.8.4"),
     "crane": ("crane", "0.21.6"),
     "etcd": ("etcd", "3.4.16"),
+    "garage": ("garage", "2.2.0"),
     **dict.fromkeys(
         ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubelet"],
         ("kubernetes-server", "1.34.3"),
@@ -42,7 +43,7 @@ DEBIAN = {
     "promtool": ("prometheus",),
 }
 
-EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "docker-registry")
+EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "garage", "docker-registry")
 
 
 @functools.cache

@@ -110,8 +110,6 @@ def run(
     judge = untagged_rule if delete_untagged else manage_nothing
     if delete_untagged and storage.read(records.CLUSTER):
         log.warning("A cluster uses this store, and `gc run` can't see what it refers to by digest")
-    if dry_run:
-        _show(invocation, preview(storage, Surroundings(judge), options))
 
     def ask(plan: Plan) -> None:
         click.echo(reports.plan_text(plan), err=True)
@@ -126,6 +124,8 @@ def run(
         except ValueError as error:
             raise click.BadParameter(str(error), param_hint="--registry-url") from None
         surroundings = Surroundings(judge, registry.url, registry.has_blob, None if yes else ask)
+    if dry_run:
+        _show(invocation, preview(storage, surroundings, options))
     outcome = Outcome()
     with (
         interrupts.armed(invocation.config.gc.timeout if invocation.has_config else defaults.TIMEOUT),
@@ -142,7 +142,9 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
         raise click.UsageError("Give either --root or --registry-config.")
     from lowtide_cleaner.opening import open_storage, storage_of_registry
 
-    return open_storage(storage_of_registry(registry_config)) if registry_config else invocation.storage
+    if registry_config:
+        return open_storage(storage_of_registry(registry_config), invocation.config.gc.lease_duration)
+    return invocation.storage
 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:

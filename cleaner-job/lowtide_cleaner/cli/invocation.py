@@ -101,7 +101,7 @@ class Invocation:
     def storage(self) -> "Storage":
         from lowtide_cleaner.opening import open_storage
 
-        return open_storage(self.config.registry.storage)
+        return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
 
     def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
         if self.output == "json":

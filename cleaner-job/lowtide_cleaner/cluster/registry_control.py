@@ -40,6 +40,7 @@ class RegistryControl:
         # Set if the registry caches.
         self._canary: Canary | None = None
         self._switched = False
+        self._barrier_trusted_until = 0.0
 
     def preflight(self, storage: Storage) -> None:
         with or_refuse("the registry's Deployment and replicas"):
@@ -74,6 +75,17 @@ class RegistryControl:
                 f"A replica of {self._workload} takes writes despite the read-only switch. Check that "
                 "registry.workload is the registry at registry.url, and that nothing reverts or overrides the switch.",
             )
+
+    def check_barrier(self) -> None:
+        """A reverted switch shows in the Deployment before any new Pod can take a push."""
+        if time.monotonic() < self._barrier_trusted_until:
+            return
+        asked = time.monotonic()
+        if not self._workload or not has_switch(self._workload.get()):
+            raise LowtideError(
+                f"Someone has taken the read-only switch off {self._workload}. Stop that, and run again."
+            )
+        self._barrier_trusted_until = asked + POLL_SECONDS
 
     def after_move(self, cacheable: bool) -> None:
         """Returns once no Pod is left that may remember what was moved."""

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 
 from lowtide.config import Config
-from lowtide.errors import Refused
+from lowtide.errors import LowtideError, Refused
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
 from lowtide.units import format_duration
-from lowtide.window import Phase
+from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
 from lowtide_cleaner.cluster.reading import Reader, or_refuse
@@ -58,6 +58,10 @@ class ClusterView(Surroundings):
         self._cluster, self._writers = cluster, writers
         self._reader: Reader | None = None
 
+    def races(self, storage: Storage) -> bool:
+        """Without renames, ReadOnly mode keeps its barrier up until the purge, so that nothing needs copying."""
+        return storage.renames or self._cluster.config.gc.mode != "ReadOnly"
+
     def read_usage(self, inventory: Inventory) -> None:
         self._reader = Reader(self._cluster.kube, self._cluster.profiles, inventory.repositories, self._writers)
         self.refresh_usage(thorough=True)
@@ -84,11 +88,17 @@ class ClusterSurroundings(ClusterView):
         super().__init__(cluster, control.registry, self._all_writers)
         self._control = control
         self._maintenance, self._record, self._adopt = maintenance, record, adopt
+        # Whether the barrier is to stand until the purge, and whether it stands now.
+        self._seals = self._sealed = False
 
     def guard(self) -> None:
         self._maintenance.lease.check()
+        if self._sealed:
+            self._control.check_barrier()
 
     def enter(self, phase: Phase, waiting_for: tuple[str, ...] = ()) -> None:
+        if self._sealed and phase not in POSTPONING:
+            return
         self._record.update(phase=phase, waitingFor=waiting_for[:LISTED] or None)
         self._maintenance.enter(phase, waiting_for)
 
@@ -98,6 +108,7 @@ class ClusterSurroundings(ClusterView):
         if refusal := self._identity.refusal() or self._cluster.other_collector():
             raise refusal
         self._control.preflight(storage)
+        self._seals = not self.races(storage)
 
     def approve(self, plan: Plan) -> bool:
         if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
@@ -126,14 +137,27 @@ class ClusterSurroundings(ClusterView):
         self.enter(Phase.SWEEPING)
         self.before_commit()
         self._control.before_move()
+        self._sealed = self._seals
         return bool(told) or self._control.read_only
 
     def after_move(self, cacheable: bool) -> None:
-        self._control.after_move(cacheable)
+        if not self._sealed:
+            self._control.after_move(cacheable)
+
+    def after_purge(self) -> None:
+        if self._sealed:
+            self._sealed = False
+            try:
+                self._control.after_move(cacheable=True)
+            except Refused as refusal:
+                raise LowtideError(f"The garbage is deleted, but the registry needs attention. {refusal}") from None
+            self.enter(Phase.PURGING)
 
     def before_commit(self) -> None:
         if refusal := self._cluster.other_collector():
             raise refusal
+        if self._sealed:
+            self._control.require_read_only()
 
     def _active_writers(self) -> tuple[str, ...]:
         if self._reader:

@@ -46,6 +46,8 @@ class Plan:
     leftovers: Counter[str] = field(default_factory=Counter)
     leftover_bytes: Counter[str] = field(default_factory=Counter)
     managed_images: int = 0
+    # Manifests that stay only because their data does.
+    shared_manifests: int = 0
     damage: list[Damage] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
 
@@ -60,21 +62,37 @@ class Plan:
 
 
 def make_plan(
-    inventory: Inventory, usage: Usage, rules: Rules, stat_blobs: Callable[[Collection[str]], Mapping[str, Stat]]
+    inventory: Inventory,
+    usage: Usage,
+    rules: Rules,
+    stat_blobs: Callable[[Collection[str]], Mapping[str, Stat]],
+    only_with_data: bool = False,
 ) -> Plan:
-    """`stat_blobs` is asked only about the blobs that nothing needs."""
+    """`stat_blobs` is asked only about the blobs that nothing needs.
+
+    With `only_with_data`, a manifest's link goes only if its data does.
+    """
     managed: dict[str, int] = {}
+    shared: dict[str, set[str]] = {}
 
     def expose(repository: Repository) -> Exposed:
         verdict = rules.judge(inventory, repository)
         if verdict:
             managed[repository.name] = count_images(inventory, repository)
-        return rules.expose(inventory, repository, verdict)
+        exposed = rules.expose(inventory, repository, verdict)
+        if staying := shared.get(repository.name):
+            return exposed._replace(manifests=set(exposed.manifests) - staying)
+        return exposed
 
-    marks = mark(inventory, usage, expose)
-    stats = {} if inventory.blind else stat_blobs(inventory.blobs - marks.needed)
-    blobs = {digest: stats[digest] for digest in sorted(stats) if stats[digest].mtime < rules.cutoff}
-    plan = Plan(managed_images=sum(managed.values()))
+    while True:
+        marks = mark(inventory, usage, expose)
+        stats = {} if inventory.blind else stat_blobs(inventory.blobs - marks.needed)
+        blobs = {digest: stats[digest] for digest in sorted(stats) if stats[digest].mtime < rules.cutoff}
+        if not only_with_data or not (more := list(_links_to(inventory, marks, inventory.blobs - blobs.keys()))):
+            break
+        for name, digest in more:
+            shared.setdefault(name, set()).add(digest)
+    plan = Plan(managed_images=sum(managed.values()), shared_manifests=sum(map(len, shared.values())))
     unclaimed = {digest: status.size for digest, status in blobs.items()}
     by_kind: dict[str, list[Item]] = {kind: [] for kind in REMOVAL_ORDER}
 
@@ -125,6 +143,12 @@ def count_images(inventory: Inventory, repository: Repository) -> int:
     tops = top_manifests(inventory, repository.manifests, {link.target for link in repository.tags.values()})
     tags = sum(not subject_of_tag(tag) for tag in repository.tags)
     return tags + sum(not inventory.manifests[digest].subject for digest in tops)
+
+
+def _links_to(inventory: Inventory, marks: Marks, data: Container[str]) -> Iterator[tuple[str, str]]:
+    for name, going in marks.going.items():
+        aliases = inventory.repositories[name].odd.aliases
+        yield from ((name, digest) for digest in going.manifests if aliases.get(digest, digest) in data)
 
 
 def _items(repository: Repository, marks: Marks, cutoff: int) -> Iterator[Item]:

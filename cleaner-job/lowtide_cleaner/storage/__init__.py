@@ -28,8 +28,17 @@ class Room(NamedTuple):
 class Quarantine(Protocol):
     """Where one run keeps what it took out of the registry's sight."""
 
+    def prepare(self, items: Items, racing: bool, undo: bool, guard: Guard) -> None:
+        """Does what it can before the window. Pushes may be `racing` the move, and there may be an `undo` later."""
+
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         """In the given order. Returns which ones moved, and why others could not."""
+
+    def in_place(self) -> set[int]:
+        """Those that count as moved, but still lie in the registry's tree."""
+
+    def finish_move(self, items: Items, guard: Guard) -> set[int] | None:
+        """Moves what had to wait for a look. Returns which of those stay, or None if nothing had to wait."""
 
     def contents(self) -> set[int]: ...
 
@@ -56,6 +65,12 @@ class Quarantine(Protocol):
 
 class Storage(Protocol):
     location: str
+    # Whether it can rename, which takes along what a racing push writes.
+    renames: bool
+
+    @property
+    def keeps_deleted(self) -> bool:
+        """Whether deleted data goes on taking room, as in a versioned bucket."""
 
     def lock(self, holder: str) -> AbstractContextManager[Guard]:
         """Excludes every other collector, or refuses. The guard raises once the lock is lost."""
@@ -68,8 +83,8 @@ class Storage(Protocol):
     def room(self) -> Room | None:
         """What a run may use for its own files. None if there is no telling."""
 
-    def set_room_aside(self) -> None:
-        """For a later run on a full disk."""
+    def housekeep(self, cutoff: int, guard: Guard) -> None:
+        """What it needs after a run, such as room set aside for one on a full disk. It spares what is young."""
 
     def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:
         """In the order of removal, and without needing any room. Stops after a kind of link of which one stays.

@@ -36,6 +36,8 @@ _FIXED_FOLDERS = (
 
 
 class FilesystemStorage:
+    renames, keeps_deleted = True, False
+
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
         self._opaque: set[str] = set()
@@ -89,7 +91,7 @@ class FilesystemStorage:
             return Room(0, 0)
         return Room(free.bytes + reserved.bytes, free.inodes + reserved.inodes)
 
-    def set_room_aside(self) -> None:
+    def housekeep(self, cutoff: int, guard: Guard) -> None:
         self._reserve.fill(self._free())
 
     def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:

@@ -29,6 +29,15 @@ class RenameQuarantine:
     def __init__(self, root: str, folder: str, reserve: Reserve) -> None:
         self._root, self._folder, self._reserve = root, f"{root}/{folder}", reserve
 
+    def prepare(self, items: Items, racing: bool, undo: bool, guard: Guard) -> None:
+        pass
+
+    def in_place(self) -> set[int]:
+        return set()
+
+    def finish_move(self, items: Items, guard: Guard) -> None:
+        pass
+
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         self._reserve.spending(lambda: make_folders(self._folder))
         moved, damage, real = set(), [], set[str]()

@@ -48,7 +48,7 @@ def purge_runs(storage: Storage, holder: str, runs: list[str], confirm: Callable
             done.freed += freed
             done.damage += damage
         done.held = held_bytes(Journal.find_all(storage))
-        storage.set_room_aside()
+        storage.housekeep(0, guard)
     return done
 
 

@@ -1,0 +1,184 @@
+"""A registry's storage in an S3 bucket."""
+
+import logging
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from lowtide.config import S3Config
+from lowtide.errors import ConfigError, Refused
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Damage, Inventory, Stat
+from lowtide_cleaner.layout import MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.storage import Guard
+from lowtide_cleaner.storage.s3.bucket import Bucket, in_parallel
+from lowtide_cleaner.storage.s3.keys import Keys, history_key, is_of_upload
+from lowtide_cleaner.storage.s3.listing import list_all
+from lowtide_cleaner.storage.s3.lock import LOCKS, BucketLock
+from lowtide_cleaner.storage.s3.quarantine import CopyQuarantine
+
+log = logging.getLogger(__name__)
+
+
+class S3Storage:
+    renames = False
+
+    def __init__(self, config: S3Config, lock_seconds: float) -> None:
+        self._bucket, self._lock_seconds = Bucket(config), lock_seconds
+        self.location = self._bucket.location
+        self._locked_at = self._locked_since = 0
+        # As of the last scan.
+        self.keys = Keys()
+        self.tidy_in_purge = False
+        self._check_root()
+
+    @contextmanager
+    def lock(self, holder: str) -> Iterator[Guard]:
+        lock = BucketLock(self._bucket, holder, self._lock_seconds)
+        try:
+            try:
+                self._locked_at, self._locked_since = lock.acquire(), time.monotonic_ns()
+            except PermissionError as error:
+                raise Refused(
+                    "StorageNotWritable",
+                    f"Cannot write to {self.location}: {error.strerror}. Use credentials with the registry's rights.",
+                ) from None
+            yield lock.check
+        finally:
+            lock.release()
+
+    def now(self) -> int:
+        elapsed = time.monotonic_ns() - self._locked_since
+        # In whole seconds, as Amazon's times are: a key written now must not seem older.
+        return self._locked_at + elapsed - elapsed % 1_000_000_000
+
+    def capacity(self) -> None:
+        return None
+
+    def room(self) -> None:
+        return None
+
+    def housekeep(self, cutoff: int, guard: Guard) -> None:
+        """Aborts the multipart copies that the registry or a run died in. They are no item's."""
+        for prefix in (f"{layout.BLOBS}/", f"{layout.OWN}/"):
+            for upload in self._bucket.multipart_uploads(prefix):
+                if upload.mtime < cutoff:
+                    guard()
+                    self._bucket.abort(upload)
+
+    def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:
+        """Only uploads: a bucket is never too full for a journal."""
+
+        def delete(item: Item) -> int:
+            guard()
+            parts = [part for part in self._bucket.multipart_uploads(f"{item.folder}/") if is_of_upload(part.key)]
+            entries = [entry for entry in self._bucket.entries(f"{item.folder}/") if is_of_upload(entry.key)]
+            if any(entry.mtime > item.mtime for entry in (*parts, *entries)):
+                return 0
+            for part in parts:
+                self._bucket.abort(part)
+            failed, marked = self._bucket.delete([entry.key for entry in entries])
+            data = [entry for entry in entries if entry.key == item.file and entry.key not in {*failed, *marked}]
+            return sum(entry.size for entry in (*parts, *data))
+
+        return sum(in_parallel(delete, (item for item in items if item.kind == UPLOAD))), []
+
+    def scan(self, advance: Advance) -> Inventory:
+        # Dropped first, so that there are never two in memory.
+        self.keys = keys = Keys()
+        keys.add(list_all(self._bucket, f"{layout.BLOBS}/", f"{layout.REPOSITORIES}/"), advance)
+        keys.add(part for part in self._bucket.multipart_uploads(f"{layout.REPOSITORIES}/") if is_of_upload(part.key))
+        return keys.finish(self._bucket)
+
+    def read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        def read(digest: str) -> tuple[str, bytes | OSError]:
+            try:
+                return digest, self._bucket.get(layout.blob_file(digest), limit)
+            except OSError as error:
+                return digest, error
+
+        return in_parallel(read, digests)
+
+    def stat_blobs(self, digests: Collection[str], inventory: Inventory) -> dict[str, Stat]:
+        return {digest: self.keys.blobs[digest] for digest in digests if digest in self.keys.blobs}
+
+    def stream_blob(self, digest: str) -> Iterator[bytes]:
+        return self._bucket.stream(layout.blob_file(digest))
+
+    def quarantine(self, folder: str) -> CopyQuarantine:
+        return CopyQuarantine(self, self._bucket, folder)
+
+    def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
+        """There are no folders to remove, only tags' histories."""
+        items = [item for item in items if item.kind in (TAG, MANIFEST)]
+        if items and not self.tidy_in_purge:
+            keys = Keys().add(list_all(self._bucket, f"{layout.REPOSITORIES}/"))
+            keys.finish(self._bucket)
+            self.trim_histories(items, keys, guard, gone=False)
+
+    def trim_histories(self, items: Iterable[Item], keys: Keys, guard: Guard, gone: bool) -> None:
+        """Of the tags and manifests that `keys` no longer shows, or with `gone`, of all that are among `items`."""
+        repositories = keys.inventory.repositories
+        removed = {
+            item[:3]
+            for item in items
+            if item.repository in repositories
+            and (gone or not repositories[item.repository].link(item.kind, item.name))
+        }
+        stale = [
+            history_key(name, tag, digest)
+            for (name, tag), history in keys.histories.items()
+            for digest in history
+            if (TAG, name, tag) in removed or (MANIFEST, name, digest) in removed
+        ]
+        self._bucket.delete(stale, guard)
+
+    def exists(self, path: str) -> bool:
+        return self._bucket.size(path) is not None
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return self._bucket.get(path)
+        except FileNotFoundError:
+            return None
+
+    def write(self, path: str, data: bytes) -> None:
+        self._bucket.put(path, data)
+
+    def remove(self, path: str, up_to: str) -> None:
+        self._bucket.remove(path)
+
+    def children(self, folder: str) -> list[str]:
+        return sorted(self._bucket.folders("" if folder == "." else f"{folder}/"))
+
+    def remove_folder(self, folder: str) -> None:
+        """One of Lowtide's own. Old versions go too, or each run would leave a second copy of its garbage."""
+        self._bucket.remove(*(entry.key for entry in self._bucket.entries(f"{folder}/")))
+        if self.keeps_deleted:
+            try:
+                self._bucket.remove_versions(f"{folder}/")
+            except OSError as error:
+                log.warning("Old versions of the quarantine stay until they expire: %s", error.strerror)
+
+    def remove_own(self) -> bool:
+        """The lock goes as it is released."""
+        return all(entry.key.startswith(LOCKS) for entry in self._bucket.entries(f"{layout.OWN}/"))
+
+    @cached_property
+    def keeps_deleted(self) -> bool:
+        return self._bucket.is_versioned()
+
+    def _check_root(self) -> None:
+        try:
+            found = self.children(".")
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot list {self.location}: {error.strerror}. Check registry.storage.s3 and the credentials."
+            ) from None
+        if "docker" not in found and set(found) - {layout.OWN}:
+            raise ConfigError(
+                f"{self.location} is not a registry's storage: it has no docker/ prefix. "
+                "Give the same rootdirectory as the registry's config."
+            )

@@ -1,0 +1,123 @@
+"""From a bucket's keys to an inventory. Nearly all is in their names, sizes and ETags."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from lowtide_cleaner import layout
+from lowtide_cleaner.inventory import Damage, Inventory, Link, Repository, Stat
+from lowtide_cleaner.layout import LAYER, MANIFEST, TAG, TAG_PATTERN
+from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.storage.s3.bucket import Bucket, Entry, in_parallel
+
+_DIGEST = "sha256/[0-9a-f]{64}|sha384/[0-9a-f]{96}|sha512/[0-9a-f]{128}"
+_BLOB = re.compile(f"{layout.BLOBS}/(sha[0-9]+)/(..)/(\\2[0-9a-f]+)/data").fullmatch
+_IN_REPOSITORY = re.compile(f"{layout.REPOSITORIES}/(.+?)/_((?:layers|manifests|uploads)/.+)", re.DOTALL).fullmatch
+_LINK = re.compile(f"(layers|manifests/revisions)/({_DIGEST})/link").fullmatch
+_TAG = re.compile(f"manifests/tags/({TAG_PATTERN})/(?:current|index/({_DIGEST}))/link").fullmatch
+_UPLOAD = re.compile("uploads/([A-Za-z0-9][A-Za-z0-9_.=-]*)/(?:data|startedat|hashstates/sha[0-9]+/[0-9]+)").fullmatch
+_SHA256_LINK_BYTES = len("sha256:") + 64
+
+# The digests that a tag has held, each with the time of its last push.
+History = dict[str, int]
+
+
+def history_key(repository: str, tag: str, digest: str) -> str:
+    return f"{layout.folder_of(TAG, repository, tag)}/index/{digest.replace(':', '/')}/link"
+
+
+def is_of_upload(key: str) -> bool:
+    return bool((place := _IN_REPOSITORY(key)) and _UPLOAD(place[2]))
+
+
+class Keys:
+    def __init__(self) -> None:
+        self.inventory = Inventory()
+        self.blobs: dict[str, Stat] = {}
+        self.histories: dict[tuple[str, str], History] = defaultdict(dict)
+        self._tags: dict[tuple[str, str], Entry] = {}
+        self._unread: list[tuple[Repository, str, str, Entry]] = []
+
+    def add(self, entries: Iterable[Entry], advance: Advance = lambda count: None) -> "Keys":
+        for entry in entries:
+            key = entry.key
+            if (blob := _BLOB(key)) and layout.is_digest(digest := f"{blob[1]}:{blob[3]}"):
+                self.blobs[digest] = Stat(entry.size, entry.mtime)
+            elif key.endswith("/") and not entry.size:
+                # A folder marker, as consoles and sync tools leave them.
+                continue
+            elif place := _IN_REPOSITORY(key):
+                self._add_in(place[1], place[2], entry, advance)
+            else:
+                self.inventory.unknown.append(key)
+        return self
+
+    def finish(self, bucket: Bucket) -> Inventory:
+        """Reads the few links whose content does not show."""
+        inventory = self.inventory
+        inventory.blobs = set(self.blobs)
+        for (name, tag), entry in self._tags.items():
+            history = self.histories.get((name, tag), {})
+            # A push writes the history first. So that it counts as a change, a tag is as young as its history.
+            entry = entry._replace(mtime=max([entry.mtime, *history.values()]))
+            if target := next((digest for digest in history if _md5(digest) == entry.etag), ""):
+                inventory.repositories[name].add_link(TAG, tag, Link(target, entry.mtime))
+            else:
+                self._unread.append((inventory.repositories[name], TAG, tag, entry))
+        for (name, tag), history in self.histories.items():
+            if (name, tag) not in self._tags:
+                inventory.repositories[name].note().hollow[TAG, tag] = max(history.values())
+        contents = in_parallel(lambda unread: _read_link(bucket, unread[3].key), self._unread)
+        for (repository, kind, name, entry), content in zip(self._unread, contents, strict=True):
+            if content:
+                repository.add_link(kind, name, Link(content[0], entry.mtime))
+                inventory.damage += [Damage(entry.key, content[1])] * bool(content[1])
+        self._tags, self._unread = {}, []
+        return inventory
+
+    def _add_in(self, name: str, rest: str, entry: Entry, advance: Advance) -> None:
+        inventory = self.inventory
+        if not (repository := inventory.repositories.get(name)):
+            repository = inventory.repository(name)
+            advance(1)
+            if not layout.is_repository(name):
+                inventory.unknown.append(f"{layout.REPOSITORIES}/{name}")
+                repository.note().frozen = True
+        if link := _LINK(rest):
+            kind, digest = LAYER if link[1] == "layers" else MANIFEST, link[2].replace("/", ":")
+            if entry.size == _SHA256_LINK_BYTES == len(digest):
+                repository.add_link(kind, digest, Link(digest, entry.mtime))
+            else:
+                self._unread.append((repository, kind, digest, entry))
+        elif tag := _TAG(rest):
+            if tag[2]:
+                self.histories[name, tag[1]][tag[2].replace("/", ":")] = entry.mtime
+            else:
+                self._tags[name, tag[1]] = entry
+        elif upload := _UPLOAD(rest):
+            uploads = repository.note().uploads
+            size, mtime, _ = uploads.get(upload[1], Stat(0, 0))
+            uploads[upload[1]] = Stat(size + entry.size * rest.endswith("/data"), max(mtime, entry.mtime), hollow=True)
+        else:
+            inventory.unknown.append(entry.key)
+            repository.note().cluttered = True
+            # Perhaps a tag that was set aside by hand.
+            repository.note().frozen |= rest.endswith("/current/link")
+
+
+def _read_link(bucket: Bucket, key: str) -> tuple[str, str] | None:
+    """The digest in it and what is wrong with it, or None if it has just gone."""
+    try:
+        content = bucket.get(key, 256)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        return "", f"the link cannot be read: {error.strerror}"
+    target = layout.link_target(content)
+    return target, "" if target else "the link holds no digest" if content else "the link is empty"
+
+
+def _md5(digest: str) -> str:
+    """The ETag of a link, unless the bucket is encrypted with KMS."""
+    return hashlib.md5(digest.encode(), usedforsecurity=False).hexdigest()

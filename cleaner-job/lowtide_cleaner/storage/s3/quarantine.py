@@ -1,0 +1,195 @@
+"""The quarantine on S3, which has no rename. docs/s3.md argues each step.
+
+Blob data is copied. A link needs no copy, as the journal says what it held. `held.json` lists the items that may have
+been deleted from the registry's tree, and is written before any is.
+"""
+
+from typing import TYPE_CHECKING
+
+from lowtide_cleaner import layout, records
+from lowtide_cleaner.inventory import Damage, Link
+from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.progress import Advance, progress
+from lowtide_cleaner.storage import Guard, Items
+from lowtide_cleaner.storage.s3.bucket import Bucket, in_parallel
+from lowtide_cleaner.storage.s3.keys import History, Keys
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.storage.s3 import S3Storage
+
+_RESTORE_ORDER = (BLOB, LAYER, MANIFEST, TAG)
+
+
+class CopyQuarantine:
+    def __init__(self, storage: "S3Storage", bucket: Bucket, folder: str) -> None:
+        self._storage, self._bucket, self._folder = storage, bucket, folder
+        self._list = f"{folder}/held.json"
+        self._held: set[int] | None = None
+        self._in_place: set[int] = set()
+        self._racing = False
+        # Whether all stays where it is until the purge. That is never recorded: by the time that another run found
+        # the record, pushes might have put those very keys to use.
+        self._direct = False
+        self._uncopied: dict[int, Damage] = {}
+
+    def prepare(self, items: Items, racing: bool, undo: bool, guard: Guard) -> None:
+        self._racing, self._direct = racing, not (racing or undo)
+        self._storage.tidy_in_purge = self._direct
+        if self._direct:
+            return
+
+        def copy(number: int) -> None:
+            guard()
+            item = items[number]
+            try:
+                self._bucket.copy(item.file, self._copy_of(number), self._storage.keys.blobs[item.name].size)
+            except OSError as error:
+                self._uncopied[number] = Damage(item.file, f"the blob cannot be copied: {error.strerror}")
+                if len(self._uncopied) > 100:
+                    raise
+
+        blobs = _of_kind(items, BLOB)
+        with progress("Copying into quarantine", len(blobs)) as advance:
+            for _ in in_parallel(copy, blobs):
+                advance(1)
+
+    def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
+        damage = [problem for number, problem in self._uncopied.items() if number in items]
+        moving = items.keys() - self._uncopied.keys()
+        if self._direct:
+            self._held, self._in_place = moving, set(moving)
+            return set(moving), damage
+        waiting = (UPLOAD, MANIFEST) if self._racing else (UPLOAD,)
+        self._in_place = {number for number in moving if items[number].kind in waiting}
+        self._record(moving)
+        failed, now = set[int](), moving - self._in_place
+        for kind in (TAG, MANIFEST, LAYER, BLOB):
+            part = {number: items[number] for number in _of_kind(items, kind) if number in now}
+            failures = self._delete(part, guard)
+            damage += failures.values()
+            failed |= failures.keys()
+            advance(len(part))
+        if failed:
+            self.move_out({number: items[number] for number in failed}, guard)
+        return moving - failed, damage
+
+    def in_place(self) -> set[int]:
+        return self._in_place
+
+    def finish_move(self, items: Items, guard: Guard) -> set[int] | None:
+        """Deletes the manifest links whose data is gone. A push that writes one now has to write the data first."""
+        links = {number: items[number] for number in _of_kind(items, MANIFEST) if number in self._in_place}
+        if self._direct or not links:
+            return None
+        self._in_place -= links.keys()
+        spared = {number for number, item in links.items() if self._has_data(item)}
+        spared |= self._delete({number: links[number] for number in links.keys() - spared}, guard).keys()
+        return spared
+
+    def contents(self) -> set[int]:
+        if self._held is None:
+            record = records.read_record(self._storage, self._list, numbers=list) or {"numbers": []}
+            if not all(isinstance(number, int) and number >= 0 for number in record["numbers"]):
+                raise records.unreadable(self._storage, self._list)
+            self._held = set(record["numbers"])
+        return set(self._held)
+
+    def links(self, items: Items) -> dict[int, Link]:
+        """As they would be had a racing push's write survived the delete. The last scan holds the evidence."""
+        links = {}
+        for number, item in items.items():
+            if item.kind == TAG:
+                histories = self._storage.keys.histories if self._racing else {}
+                links[number] = _last_push(item, histories.get((item.repository, item.name), {}))
+            elif item.kind in (MANIFEST, LAYER):
+                written = self._racing and item.kind == MANIFEST and self._has_data(item)
+                links[number] = Link(item.target or item.name, item.mtime + written)
+        return links
+
+    def read_blob(self, number: int, item: Item, limit: int) -> bytes:
+        return self._bucket.get(self._copy_of(number), limit)
+
+    def touch(self, items: Items, guard: Guard) -> None:
+        """Moving out writes them anew."""
+
+    def move_out(self, items: Items, guard: Guard) -> None:
+        def put_back(number: int) -> None:
+            guard()
+            item = items[number]
+            if item.mtime == HOLLOW or self._bucket.size(item.file) is not None:
+                return
+            if item.kind == TAG:
+                self._restore_tag(item)
+            elif item.kind != BLOB:
+                self._bucket.put(item.file, (item.target or item.name).encode())
+            elif (size := self._bucket.size(self._copy_of(number))) is not None:
+                self._bucket.copy(self._copy_of(number), item.file, size)
+
+        if not items:
+            return
+        for kind in () if self._direct else _RESTORE_ORDER:
+            list(in_parallel(put_back, [number for number in _of_kind(items, kind) if number not in self._in_place]))
+        self._in_place -= items.keys()
+        self._record(self.contents() - items.keys())
+        if not self._direct:
+            self._bucket.delete([self._copy_of(number) for number in _of_kind(items, BLOB)])
+
+    def sync(self) -> None:
+        """Every write is durable once it is answered."""
+
+    def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
+        for kind in (TAG, MANIFEST, LAYER) if self._direct else ():
+            part = {number: items[number] for number in _of_kind(items, kind)}
+            # What is still findable must stay whole, so nothing more goes.
+            if failures := self._delete(part, guard):
+                return 0, list(failures.values())
+            advance(len(part))
+        if self._direct:
+            self._storage.trim_histories(items.values(), self._storage.keys, guard, gone=True)
+        blobs = {items[n].file if self._direct else self._copy_of(n): items[n].size for n in _of_kind(items, BLOB)}
+        failed, marked = self._bucket.delete(list(blobs), guard)
+        advance(len(blobs))
+        freed = sum(size for key, size in blobs.items() if key not in failed and key not in marked)
+        freed += self._storage.delete_at_once(items.values(), guard)[0]
+        return freed, [Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()]
+
+    def close(self) -> None:
+        """Also takes the copies of what never moved."""
+        if not self._direct:
+            self._storage.remove_folder(self._folder)
+
+    def _record(self, numbers: set[int]) -> None:
+        if not self._direct:
+            records.write_record(self._storage, self._list, {"numbers": sorted(numbers)})
+        self._held = set(numbers)
+
+    def _delete(self, items: Items, guard: Guard) -> dict[int, Damage]:
+        keys = {item.file: number for number, item in items.items() if item.mtime != HOLLOW}
+        failed = self._bucket.delete(list(keys), guard).failed
+        return {keys[key]: Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()}
+
+    def _restore_tag(self, item: Item) -> None:
+        """A push may land between the look and the write. Its history entry comes first, and shows it."""
+        written = ""
+        while True:
+            keys = Keys().add(self._bucket.entries(f"{layout.folder_of(TAG, item.repository, item.name)}/index/"))
+            target = _last_push(item, keys.histories[item.repository, item.name]).target
+            if target == written:
+                return
+            self._bucket.put(item.file, target.encode())
+            written = target
+
+    def _has_data(self, item: Item) -> bool:
+        return (item.target or item.name) in self._storage.keys.blobs
+
+    def _copy_of(self, number: int) -> str:
+        return f"{self._folder}/{number}"
+
+
+def _last_push(tag: Item, history: History) -> Link:
+    mtime, digest = max(((mtime, digest) for digest, mtime in history.items()), default=(0, ""))
+    return Link(digest, mtime) if tag.mtime != HOLLOW and mtime > tag.mtime else Link(tag.target, tag.mtime)
+
+
+def _of_kind(items: Items, kind: str) -> list[int]:
+    return [number for number, item in items.items() if item.kind == kind]
