@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
 build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
 
-.PHONY: help demo test soak e2e test-wheel images lint format lock tools clean
+.PHONY: help demo test soak bench e2e test-wheel images lint format lock tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -25,6 +25,9 @@ test: tools ## Run the unit and integration tests; ARGS go to pytest
 
 soak: tools ## Run the long tests of races and crashes, and print their figures; ARGS go to pytest
 	$(BIN)/pytest --capture=no tests/soak $(ARGS)
+
+bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='filesystem window'
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 e2e: $(READY) ## Install Lowtide on a real node, run it and remove it; needs root; ARGS go to pytest
 	$(TESTBED).node_sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)

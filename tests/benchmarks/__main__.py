@@ -1,0 +1,26 @@
+"""`python -m benchmarks [NAME…]` runs the named benchmarks, or all."""
+
+import argparse
+import importlib
+
+from benchmarks import measuring
+
+NAMES = ("filesystem", "scale", "window", "s3", "pods", "webhook", "resume")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--rounds", type=int, default=measuring.rounds, help="runs behind each median")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"There is no benchmark called {min(unknown)}. Choose from {', '.join(NAMES)}.")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    measuring.rounds = arguments.rounds
+    for name in arguments.names or NAMES:
+        print(f"\n== {name}", flush=True)
+        importlib.import_module(f"benchmarks.{name}").run()
+
+
+main()
