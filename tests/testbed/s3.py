@@ -1,10 +1,12 @@
 """A real S3 server, garage, on loopback, with dummy credentials."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import boto3
+import urllib3
 from botocore.config import Config
 
 from testbed.processes import Process, free_port, run
@@ -18,12 +20,14 @@ class Garage:
         self._folder, port = Path(folder), free_port()
         self._folder.mkdir(parents=True, exist_ok=True)
         self.url = f"http://127.0.0.1:{port}"
+        self._admin_address = f"127.0.0.1:{free_port()}"
         rpc = f"127.0.0.1:{free_port()}"
         self._config = self._folder / "garage.toml"
         self._config.write_text(
             f'metadata_dir = "{self._folder}/meta"\ndata_dir = "{self._folder}/data"\ndb_engine = "lmdb"\n'
             f'replication_factor = 1\nrpc_bind_addr = "{rpc}"\nrpc_public_addr = "{rpc}"\nrpc_secret = "{"0" * 64}"\n'
             f'[s3_api]\ns3_region = "{REGION}"\napi_bind_addr = "127.0.0.1:{port}"\n'
+            f'[admin]\napi_bind_addr = "{self._admin_address}"\n'
         )
         options = Config(
             connect_timeout=5,
@@ -59,6 +63,11 @@ class Garage:
         name = f"test-{os.urandom(6).hex()}"
         self.client.create_bucket(Bucket=name)
         return Bucket(self, name, root)
+
+    def requests(self):
+        """How many S3 requests it has answered."""
+        metrics = urllib3.request("GET", f"http://{self._admin_address}/metrics", timeout=30).data.decode()
+        return round(sum(map(float, re.findall(r"^api_s3_request_counter\S* (\S+)", metrics, re.MULTILINE))))
 
     def _admin(self, *args, check=True):
         return run(tool("garage"), "--config", self._config, *args, check=check)

@@ -67,6 +67,12 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
     help="The Secret with the registry's CA [default key: ca.crt].",
 )
 @click.option(
+    "--s3-secret",
+    metavar="NAME",
+    callback=_shaped("[a-z0-9][-a-z0-9.]*", "lowtide-s3"),
+    help="A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+)
+@click.option(
     "--credentials-secret",
     metavar="NAME[:KEY]",
     callback=_shaped(_SECRET_KEY, "lowtide-credentials"),

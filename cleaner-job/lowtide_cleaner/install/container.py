@@ -56,6 +56,18 @@ class Container:
     def variables(self, wanted: Callable[[str], bool]) -> dict[str, str]:
         return self._variables(wanted, self.spec.get("env") or [])
 
+    def secret_behind(self, variable: str) -> Key | None:
+        """The Secret's key that a variable takes its value from, if it is one."""
+        for entry in reversed(self.spec.get("env") or []):
+            if entry["name"] == variable:
+                found = (entry.get("valueFrom") or {}).get("secretKeyRef")
+                return Key("Secret", found["name"], found["key"]) if found and self._value(entry, []) else None
+        for source in reversed(self.spec.get("envFrom") or []):
+            prefix, name = source.get("prefix", ""), (source.get("secretRef") or {}).get("name")
+            if name and variable.startswith(prefix) and variable[len(prefix) :] in (self.lookup("Secret", name) or {}):
+                return Key("Secret", name, variable[len(prefix) :])
+        return None
+
     def expand(self, text: str, env: list[Object] | None = None) -> str:
         """Fills in `$(NAME)` as the kubelet does."""
         if not (named := set(re.findall(r"\$\((\w+)\)", text))):

@@ -73,7 +73,7 @@ def survey(found: Found, options: Options) -> Site:
     parts = [
         Part(("Registry", where), {"workload": f"deployment/{options.deployment}"}),
         Part(("Its config", settings.origin)),
-        *storage_parts(container, settings, spec["selector"], found.claim, options.user),
+        *storage_parts(container, settings, spec["selector"], found.claim, options),
         *access_parts(container, settings, labels, found.services, options),
     ]
     notes = [_cache_note(container, settings, options)] if settings.cache else []

@@ -19,6 +19,7 @@ class Options:
     registry_url: str | None = None
     ca_secret: str | None = None
     credentials_secret: str | None = None
+    s3_secret: str | None = None
     username: str | None = None
     user: str | None = None
 

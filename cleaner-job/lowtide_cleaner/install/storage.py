@@ -5,23 +5,24 @@ from pathlib import PurePosixPath
 
 from lowtide.errors import ConfigError
 from lowtide.resources import Object
+from lowtide_cleaner.install.bucket import bucket_parts
 from lowtide_cleaner.install.container import Container, Mounted
 from lowtide_cleaner.install.settings import Settings
-from lowtide_cleaner.install.site import Part
+from lowtide_cleaner.install.site import Options, Part
 
 MOUNT_POINT = PurePosixPath("/var/lib/registry")
 _SHARE_IT = "Keep the registry's data on a PersistentVolumeClaim, or an nfs or hostPath volume."
 
 
 def storage_parts(
-    container: Container, settings: Settings, selector: Object, claim: Callable[[str], Object], user: str | None
+    container: Container, settings: Settings, selector: Object, claim: Callable[[str], Object], options: Options
 ) -> list[Part]:
     """`selector` finds the registry's Pods, and `claim` reads a PersistentVolumeClaim."""
     if settings.driver == "filesystem":
-        return [*_filesystem(container, settings, selector, claim), _user(container, user)]
-    raise ConfigError(
-        f"The registry's storage driver is {settings.driver}, and Lowtide cleans only the filesystem driver's storage."
-    )
+        return [*_filesystem(container, settings, selector, claim), _user(container, options.user)]
+    if settings.driver == "s3":
+        return [*bucket_parts(container, settings, options.s3_secret), _same_nodes(container.pod)]
+    raise ConfigError(f"The registry's storage driver is {settings.driver}, and Lowtide knows only filesystem and s3.")
 
 
 def _filesystem(

@@ -13,6 +13,8 @@ from lowtide_cleaner.install.site import Options
 from testbed.deployments import configured, dvcr, env, helm_chart, mount, plain, pod_of, secret, tls_secret
 from testbed.objects import build
 
+S3 = {"REGISTRY_STORAGE": "s3", "REGISTRY_STORAGE_S3_BUCKET": "images", "REGISTRY_STORAGE_S3_REGION": "eu-west-1"}
+
 
 class Install:
     def __init__(self, objects, **flags):
@@ -29,12 +31,12 @@ class Install:
         config = overlay.config_for(site, options, {})
         files = overlay.render(site, options, overlay.config_text(config), {}, "lowtide init")
         self.registry, self.notes = config["registry"], "".join(site.notes)
-        self.root = self.registry["storage"]["filesystem"]["rootdirectory"]
+        self.root = self.registry["storage"].get("filesystem", {}).get("rootdirectory")
         self.pod = yaml.safe_load(files["cleaner.yaml"])["spec"]["jobTemplate"]["spec"]["template"]["spec"]
         self.container = self.pod["containers"][0]
         self.secrets = {
             (volume["secret"]["secretName"], item["key"])
-            for volume in self.pod["volumes"]
+            for volume in self.pod.get("volumes", [])
             if "secret" in volume
             for item in volume["secret"]["items"]
         }
@@ -52,6 +54,28 @@ def with_tls(host, ca=True):
 
 def storing_in(root):
     return {"storage": {"filesystem": {"rootdirectory": root}}}
+
+
+def secret_keys(install):
+    return {entry["name"]: tuple(entry["valueFrom"]["secretKeyRef"].values()) for entry in install.container["env"]}
+
+
+def test_a_bucket_is_reached_with_the_registrys_secret_and_no_volume():
+    key = {"name": "REGISTRY_STORAGE_S3_SECRETKEY", "valueFrom": {"secretKeyRef": {"name": "s3", "key": "theirs"}}}
+    objects = plain(env=[*env(**S3), key], envFrom=[{"secretRef": {"name": "s3"}}])
+    install = Install([*objects, secret("s3", "registry", theirs="must-not-leak", AWS_ACCESS_KEY_ID="must-not-leak")])
+    assert install.registry["storage"] == {"s3": {"bucket": "images", "region": "eu-west-1"}}
+    assert secret_keys(install) == {
+        "AWS_ACCESS_KEY_ID": ("s3", "AWS_ACCESS_KEY_ID"),
+        "AWS_SECRET_ACCESS_KEY": ("s3", "theirs"),
+    }
+    assert install.pod.keys() == {"containers"}
+
+
+def test_s3_keys_in_the_config_file_need_a_secret_of_their_own():
+    objects = configured(plain(), {"storage": {"s3": {"bucket": "images", "secretkey": "must-not-leak"}}})
+    ours = secret("ours", "registry", AWS_ACCESS_KEY_ID="must-not-leak", AWS_SECRET_ACCESS_KEY="must-not-leak")
+    assert {name for name, _ in secret_keys(Install([*objects, ours], s3_secret="ours")).values()} == {"ours"}
 
 
 def test_the_official_image_caches_and_runs_as_root():
@@ -166,7 +190,9 @@ def test_the_url_is_one_that_the_certificate_covers():
             {},
             "depends on its Pod",
         ),
-        (plain(env=env(REGISTRY_STORAGE="s3", REGISTRY_STORAGE_S3_SECRETKEY="must-not-leak")), {}, "driver is s3"),
+        (plain(env=env(REGISTRY_STORAGE="gcs")), {}, "driver is gcs"),
+        (plain(env=env(**S3, REGISTRY_STORAGE_S3_SECRETKEY="must-not-leak")), {}, "--s3-secret"),
+        (plain(env=env(**S3)), {"s3_secret": "absent"}, "no Secret absent"),
         (plain(env=env(REGISTRY_STORAGE_S3_SECRETKEY="{must-not-leak")), {}, "not valid YAML"),
         (plain(env=env(REGISTRY_PROXY_REMOTEURL="https://hub.invalid")), {}, "pull-through cache"),
         (plain(env=env(REGISTRY_HTTP_ADDR="127.0.0.1:5001")), {}, "--registry-url"),

@@ -1,0 +1,79 @@
+"""How the cleaner's Pod reaches a registry's S3 bucket."""
+
+from lowtide import documents
+from lowtide.config import S3Config
+from lowtide.errors import ConfigError
+from lowtide.resources import Object
+from lowtide_cleaner.install.container import Container, Key
+from lowtide_cleaner.install.settings import Settings
+from lowtide_cleaner.install.site import Part
+
+# The registry's key, and the variable that the AWS chain reads.
+_CREDENTIALS = {
+    "accesskey": "AWS_ACCESS_KEY_ID",
+    "secretkey": "AWS_SECRET_ACCESS_KEY",
+    "sessiontoken": "AWS_SESSION_TOKEN",
+}
+_CA_FOLDER = "/etc/lowtide-s3-ca"
+
+
+def bucket_parts(container: Container, settings: Settings, secret: str | None) -> list[Part]:
+    """`secret` names a Secret with the AWS variables, in place of the registry's own source."""
+    given = settings.get("storage", "s3") or {}
+    section = {key: given[key] for key in S3Config.model_fields if key in given and key not in _CREDENTIALS}
+    if "region" not in section and (region := container.variables("AWS_REGION".__eq__)):
+        section["region"] = region["AWS_REGION"]
+    config = documents.validate(S3Config, section, f"The registry's storage.s3 ({settings.origin})")
+    place = f"s3://{config.bucket}/{config.rootdirectory.strip('/')}".rstrip("/")
+    keys = _keys_in(container, secret) if secret else _keys_of_registry(container, given)
+    env = [
+        {"name": variable, "valueFrom": {"secretKeyRef": {"name": key.name, "key": key.key}}}
+        for variable, key in keys.items()
+    ]
+    source = ", ".join(sorted({f"Secret {key.name}" for key in keys.values()}))
+    return [
+        Part(("Storage", f"{place} at {config.regionendpoint or 'Amazon'}"), {"storage": {"s3": section}}),
+        Part(
+            ("S3 access", source or "the AWS chain: give the service account lowtide-cleaner the registry's role"),
+            container={"env": env} if env else {},
+        ),
+        *_ca(container),
+    ]
+
+
+def _keys_in(container: Container, secret: str) -> dict[str, Key]:
+    keys = {variable: Key("Secret", secret, variable) for variable in list(_CREDENTIALS.values())[:2]}
+    for key in keys.values():
+        container.read(key)
+    return keys
+
+
+def _keys_of_registry(container: Container, section: Object) -> dict[str, Key]:
+    keys = {}
+    for setting, variable in _CREDENTIALS.items():
+        name = f"REGISTRY_STORAGE_S3_{setting.upper()}" if section.get(setting) else variable
+        if key := container.secret_behind(name):
+            keys[variable] = key
+        elif section.get(setting) or container.variables(variable.__eq__):
+            raise ConfigError(
+                f"The registry's S3 {setting} is not a Secret's key of its own, and the overlay holds no secret. "
+                "Make a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and give it by --s3-secret."
+            )
+    return keys
+
+
+def _ca(container: Container) -> list[Part]:
+    files = container.variables(("AWS_CA_BUNDLE", "SSL_CERT_FILE").__contains__)
+    key = container.source_of(files[min(files)]) if files else None
+    if not key:
+        return []
+    items = {"items": [{"key": key.key, "path": "ca.crt"}]}
+    kind, field = ("secret", "secretName") if key.kind == "Secret" else ("configMap", "name")
+    mount = {"name": "s3-ca", "mountPath": _CA_FOLDER, "readOnly": True}
+    return [
+        Part(
+            ("S3 CA", str(key)),
+            pod={"volumes": [{"name": "s3-ca", kind: {field: key.name} | items}]},
+            container={"volumeMounts": [mount], "env": [{"name": "AWS_CA_BUNDLE", "value": f"{_CA_FOLDER}/ca.crt"}]},
+        )
+    ]
