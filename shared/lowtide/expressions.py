@@ -1,5 +1,6 @@
 """CEL expressions over one Kubernetes object, which they know as `object`."""
 
+import re
 from typing import Any, Generic, TypeVar, get_args
 
 from cel_expr_python import cel
@@ -11,7 +12,12 @@ from lowtide.resources import Object
 
 _ENV = cel.NewEnv(variables={"object": cel.Type.DYN}, extensions=[ext_strings.ExtStrings(), ext_optional.ExtOptional()])
 
+# Each mention of the object, with the fields that are selected from it. A name before a bracket is a method's.
+_SELECTIONS = re.compile(r"\bobject\b((?:\.\??\w++(?!\s*(?:\(|//)))*)").findall
+
 T = TypeVar("T")
+# By name, what is needed of each field. None is all of it.
+_Fields = dict[str, "_Fields"] | None
 
 
 class ExpressionError(LowtideError):
@@ -21,6 +27,7 @@ class ExpressionError(LowtideError):
 class Expression(Generic[T]):
     def __init__(self, source: str, result: type[T]) -> None:
         self.source, self._result = source, result
+        self._fields = _tree([re.findall(r"\w+", path) for path in _SELECTIONS(source)])
         try:
             self._program = _ENV.compile(source)
         except RuntimeError as error:
@@ -28,11 +35,13 @@ class Expression(Generic[T]):
             raise ValueError(f"is not valid CEL: {problem}") from None
 
     def __call__(self, obj: Object) -> T:
-        outcome = self._program.eval(data={"object": obj})
+        # The library converts all that it is given, which takes far longer than to evaluate.
+        needed = _only(self._fields, obj)
+        outcome = self._program.eval(data={"object": needed})
         # An error comes back as a value, and a truthy one.
         if outcome.type() == cel.Type.ERROR:
             # Go writes an empty list or pointer as null, which `.?` fails on. The copy is too slow to make always.
-            outcome = self._program.eval(data={"object": _without_nulls(obj)})
+            outcome = self._program.eval(data={"object": _without_nulls(needed)})
         failed = outcome.type() == cel.Type.ERROR
         value = outcome.plain_value()
         if not failed and isinstance(value, self._result):
@@ -50,6 +59,18 @@ class Expression(Generic[T]):
             return cls(str(source).lower() if isinstance(source, bool) else source, get_args(annotation)[0])
 
         return core_schema.no_info_plain_validator_function(compile_source)
+
+
+def _tree(paths: list[list[str]]) -> _Fields:
+    if not all(paths):
+        return None
+    return {name: _tree([rest for first, *rest in paths if first == name]) for name in {path[0] for path in paths}}
+
+
+def _only(fields: _Fields, value: Any) -> Any:
+    if fields is None or not isinstance(value, dict):
+        return value
+    return {name: _only(inner, value[name]) for name, inner in fields.items() if name in value}
 
 
 def _without_nulls(value: Any) -> Any:

@@ -6,12 +6,16 @@ and it sets no time-outs.
 
 import json
 import os
+import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -19,14 +23,19 @@ from kubernetes import config as kubeconfig
 from kubernetes.client import Configuration, rest
 
 from lowtide.errors import ConfigError, LowtideError
+from lowtide.pages import Page, parse_json
 from lowtide.resources import Object, Resource
 
 CONNECT_SECONDS = 5.0
 REQUEST_SECONDS = 60.0
 PAGE_SIZE = 500
+# Large objects are asked for in pages of half this size, so that memory does not depend on what users store.
+MAX_PAGE_BYTES = 8 << 20
 # Pauses between tries of a read: together long enough for an API server to restart.
 _RETRY_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+T = TypeVar("T")
 
 
 class ApiError(LowtideError):
@@ -39,12 +48,6 @@ class ApiError(LowtideError):
     @property
     def transient(self) -> bool:
         return self.status in (0, 429) or self.status >= 500
-
-
-@dataclass(frozen=True)
-class Page:
-    items: list[Object]
-    resource_version: str
 
 
 class Kube:
@@ -86,15 +89,18 @@ class Kube:
         return time.time() + self._skew
 
     def get(self, path: str, **query: Any) -> Object:
+        return self._retried(partial(self.request, "GET", path, **query))
+
+    def _retried(self, read: Callable[[], T]) -> T:
         """Retries what may pass, but only once the server has answered: a wrong address should fail at once."""
         for pause in _RETRY_PAUSES:
             try:
-                return self.request("GET", path, **query)
+                return read()
             except ApiError as error:
                 if not error.transient or not self._reached:
                     raise
             time.sleep(pause)
-        return self.request("GET", path, **query)
+        return read()
 
     def find(self, path: str) -> Object | None:
         try:
@@ -137,20 +143,35 @@ class Kube:
         return next(filter(self.serves, versions), None)
 
     def pages(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Page]:
-        """A consistent list, to the last page or an ApiError."""
-        token = None
+        """A consistent list, to the last page or an ApiError. The server makes a page while the last one is used."""
+
+        def fetch(limit: int, token: str | None) -> Page:
+            return self._retried(partial(self._page, resource.path(namespace), limit, {"continue": token, **query}))
+
+        page = fetch(PAGE_SIZE, None)
+        while page.token:
+            fitting = len(page) * MAX_PAGE_BYTES // 2 // page.size if len(page) else PAGE_SIZE
+            following = _in_background(partial(fetch, min(max(fitting, 1), PAGE_SIZE), page.token))
+            yield page
+            page = following.result()
+        yield page
+
+    def _page(self, path: str, limit: int, query: Object) -> Page:
+        """A page that turns out too large is dropped, and asked for again with fewer items."""
         while True:
-            body = self.get(resource.path(namespace), **{"limit": PAGE_SIZE, "continue": token, **query})
-            meta = body.get("metadata") or {}
-            if "items" not in body or not meta.get("resourceVersion"):
-                raise ApiError(0, f"The API server's answer for {resource} is not a list.")
-            yield Page(body["items"] or [], meta["resourceVersion"])
-            if not (token := meta.get("continue")):
-                return
+            with self._stream(path, REQUEST_SECONDS, {"limit": limit, **query}) as response:
+                data = response.read(MAX_PAGE_BYTES if limit > 1 else None)
+                if not response.read(1):
+                    break
+            limit = max(limit // 8, 1)
+        try:
+            return Page.of(data)
+        except ValueError:
+            raise ApiError(0, f"The API server's answer for {path} is cut short or is not a list.") from None
 
     def objects(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Object]:
         for page in self.pages(resource, namespace, **query):
-            yield from page.items
+            yield from page
 
     def watch(
         self, resource: Resource, version: str, namespace: str | None = None, seconds: int = 60, **query: Any
@@ -165,9 +186,14 @@ class Kube:
 
     def lines(self, path: str, timeout: float, **query: Any) -> Iterator[bytes]:
         """A streamed answer. `timeout` bounds each silence."""
+        with self._stream(path, timeout, query) as response:
+            yield from response
+
+    @contextmanager
+    def _stream(self, path: str, timeout: float, query: Object) -> Iterator[urllib3.BaseHTTPResponse]:
         response = self._send("GET", path, None, "", timeout, query, stream=True)
         try:
-            yield from response
+            yield response
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
         finally:
@@ -228,7 +254,7 @@ class Kube:
 
     def _parse(self, data: bytes) -> Object:
         try:
-            parsed = json.loads(data)
+            parsed = parse_json(data)
         except ValueError:
             parsed = None
         if not isinstance(parsed, dict):
@@ -240,6 +266,20 @@ class Kube:
         return ApiError(
             0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. Check KUBECONFIG and the network."
         )
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike a pool's thread, this one does not hold up an exit while the server hangs."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:

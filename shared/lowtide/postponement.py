@@ -3,6 +3,8 @@
 Functions that change a mark return a JSON Patch, which is empty when there is nothing to change.
 """
 
+from functools import lru_cache
+
 from lowtide import names
 from lowtide.resources import Object
 from lowtide.units import format_time
@@ -17,6 +19,7 @@ NOTICE = "Lowtide is cleaning the image registry"
 _ANNOTATION_PATH = "/metadata/annotations/" + names.POSTPONED_ANNOTATION.replace("/", "~1")
 
 
+@lru_cache(maxsize=1)
 def message(window: Window) -> str:
     latest = f", by {format_time(window.ends_by)} at the latest" if window.ends_by else ""
     return f"{NOTICE}. Work that writes to it resumes afterwards{latest}."

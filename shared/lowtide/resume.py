@@ -1,5 +1,6 @@
 """Taking Lowtide's marks off objects and Pods once a window has closed. Safe in several processes at once."""
 
+import random
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,8 @@ CONCURRENT_PATCHES = 16
 UNSCHEDULED = "spec.nodeName="
 RESUMED_REASON = "ProvisioningResumed"
 _RETRY_PAUSES = (0.0, 0.05, 0.2, 1.0)
+# So many objects found resumed already show that another process has been here.
+_OVERTAKEN = 4
 
 Marked = tuple[Resource, Object]
 
@@ -41,28 +44,44 @@ def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, dict[str, st
 
 def resume_all(kube: Kube, profiles: Iterable[Profile]) -> Resumed:
     """Call it only while no window is open."""
+    resources, unlisted = marked_resources(profiles), []
     marked: list[Marked] = []
-    unlisted = []
-    for resource, query in marked_resources(profiles).items():
+    for resource, query in resources.items():
         try:
-            for obj in kube.objects(resource, **query):
-                if is_marked(resource, obj):
-                    marked.append((resource, obj))
+            marked += _list_marked(kube, resource, query)
         except ApiError as error:
             if error.status != 404:
                 unlisted.append(f"{resource}: {error}")
-    resumed = resume(kube, marked)
+    resumed = resume(kube, marked, lambda resource: _list_marked(kube, resource, resources[resource]))
     return Resumed(resumed.count, unlisted + resumed.failures)
 
 
-def resume(kube: Kube, marked: Iterable[Marked], reopened: Callable[[], bool] = lambda: False) -> Resumed:
-    """Once `reopened` says that the next window has begun, the rest stay postponed."""
+def _list_marked(kube: Kube, resource: Resource, query: Object) -> list[Marked]:
+    return [(resource, obj) for obj in kube.objects(resource, **query) if is_marked(resource, obj)]
+
+
+def resume(
+    kube: Kube,
+    marked: Iterable[Marked],
+    still_marked: Callable[[Resource], Iterable[Marked]],
+    reopened: Callable[[], bool] = lambda: False,
+) -> Resumed:
+    """Once `reopened` says that the next window has begun, the rest stay postponed.
+
+    The Job and every replica resume at once. So as not to send each patch three times, each starts at a place of its
+    own, and on coming to where another has been, asks `still_marked` what is left.
+    """
     lifted: list[Marked] = []
     failures: list[str] = []
+    missed: list[Marked] = []
+    put_off: list[Marked] = []
 
     def resume_one(entry: Marked) -> None:
         resource, obj = entry
         if reopened():
+            return
+        if len(missed) >= _OVERTAKEN:
+            put_off.append(entry)
             return
         try:
             # The annotation goes first: without it, a replica that hasn't seen the window close stops restoring
@@ -71,6 +90,8 @@ def resume(kube: Kube, marked: Iterable[Marked], reopened: Callable[[], bool] = 
             changed, rest = _remove(kube, resource, obj, first)
             if changed:
                 lifted.append(entry)
+            elif first(obj):
+                missed.append(entry)
             if rest and resource != PODS:
                 _remove(kube, resource, rest, postponement.remove_condition, "status")
         except ApiError as error:
@@ -81,10 +102,30 @@ def resume(kube: Kube, marked: Iterable[Marked], reopened: Callable[[], bool] = 
         record_event(kube, *entry, RESUMED_REASON, text, occasion=entry[1]["metadata"]["resourceVersion"])
 
     with ThreadPoolExecutor(CONCURRENT_PATCHES) as pool:
-        list(pool.map(resume_one, marked))
+        pending = list(marked)
+        while pending:
+            pending.sort(key=_place)
+            start = random.randrange(len(pending))
+            list(pool.map(resume_one, pending[start:] + pending[:start]))
+            pending = _left_of(put_off, still_marked)
+            missed.clear()
+            put_off.clear()
         # Nobody's work waits behind an Event.
         list(pool.map(announce, lifted))
     return Resumed(len(lifted), sorted(failures))
+
+
+def _place(entry: Marked) -> str:
+    return str(entry[1]["metadata"]["uid"])
+
+
+def _left_of(entries: list[Marked], still_marked: Callable[[Resource], Iterable[Marked]]) -> list[Marked]:
+    """Never any other object, as that may belong to the next window."""
+    try:
+        left = {_place(entry) for resource in {resource for resource, _ in entries} for entry in still_marked(resource)}
+    except ApiError:
+        return list(entries)
+    return [entry for entry in entries if _place(entry) in left]
 
 
 def _remove(

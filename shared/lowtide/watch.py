@@ -70,7 +70,7 @@ class Watch:
         uids, version = set(), ""
         for page in self._kube.pages(self.resource, self._namespace, **self._query):
             version = page.resource_version
-            for obj in page.items:
+            for obj in page:
                 uids.add(obj["metadata"]["uid"])
                 self._on_change(obj)
         self._on_listed(uids)

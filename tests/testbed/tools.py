@@ -40,6 +40,7 @@ CONDA = {
 DEBIAN = {
     "buildah": ("buildah", "libgpgme11", "libassuan0", "libdevmapper1.02.1", "libsubid4", "libseccomp2"),
     "docker-registry": ("docker-registry",),
+    "hey": ("hey",),
     "promtool": ("prometheus",),
 }
 

@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
 
 from lowtide.expressions import ExpressionError
+from lowtide.pages import parse_json
 from lowtide.resources import Object
 from lowtide.window import Window
 from lowtide_webhook import decisions
@@ -62,7 +63,7 @@ def create_app(
         histogram = seconds.labels(name)
 
         @app.post(f"/{name}", endpoint=name)
-        def review() -> Object:
+        def review() -> flask.Response:
             """Whatever goes wrong in deciding, the request is admitted as it is."""
             start, request = time.perf_counter(), _read_request()
             response: Object = {"allowed": True}
@@ -79,7 +80,8 @@ def create_app(
                 log.error("Admitted request %.64s unchanged, as deciding on it failed: %r", request["uid"], error)
             counters[outcome].inc()
             histogram.observe(time.perf_counter() - start)
-            return {**REVIEW, "response": {"uid": request["uid"], **response}}
+            answer = json.dumps({**REVIEW, "response": {"uid": request["uid"], **response}})
+            return flask.Response(answer, content_type="application/json")
 
     route("mutate", decisions.mutate)
     route("validate", decisions.validate)
@@ -106,7 +108,7 @@ def _read_request() -> Object:
     if len(body) > MAX_REVIEW_BYTES:
         raise RequestEntityTooLarge
     try:
-        review = json.loads(body)
+        review = parse_json(body)
     except (ValueError, RecursionError):
         raise BadRequest("The body is not valid JSON. Send an AdmissionReview.") from None
     match review:
@@ -123,9 +125,10 @@ def _response(decision: Decision, request: Object) -> Object:
     if decision.message:
         response["warnings"] = [decision.message]
     if decision.patch:
-        patch = jsonpatch.JsonPatch(decision.patch)
-        encoded = base64.b64encode(patch.to_string().encode()).decode()
+        encoded = base64.b64encode(json.dumps(decision.patch).encode()).decode()
         # Tried here first: the API server fails a request whose patch doesn't apply, whatever the failurePolicy.
-        patch.apply(request["object"], in_place=True)
+        for step in decision.patch:
+            # A whole JsonPatch would parse each step twice.
+            jsonpatch.JsonPatch.operations[step["op"]](step).apply(request["object"])
         response |= {"patchType": "JSONPatch", "patch": encoded}
     return response

@@ -68,9 +68,12 @@ class Reconciler:
         obj["metadata"].pop("managedFields", None)
         self.wake()
 
+    def _marked_of(self, resource: Resource) -> list[Marked]:
+        return [(resource, obj) for obj in self._marked[resource].objects()]
+
     def _reconcile(self) -> list[str]:
         """One pass. Returns what went wrong."""
-        marked = [(resource, obj) for resource, mirror in self._marked.items() for obj in mirror.objects()]
+        marked = [entry for resource in self._marked for entry in self._marked_of(resource)]
         owners = list(self._owners)
         if not marked and not owners:
             self._announced, self._shown = set(), set()
@@ -83,7 +86,10 @@ class Reconciler:
         self._owners.difference_update(owners)
         self._announced, self._shown = set(), set()
         resumed = resume(
-            self._kube, marked, lambda: self._lease.window != view and self._lease.window.is_open(self._lease.now())
+            self._kube,
+            marked,
+            self._marked_of,
+            lambda: self._lease.window != view and self._lease.window.is_open(self._lease.now()),
         )
         if resumed.count:
             log.info("Resumed %s.", format_count(resumed.count, "object"))

@@ -41,6 +41,8 @@ class Reader:
         self._usage, self._changing = Usage(), threading.Lock()
         self._references = References(repositories, self._usage)
         self._watches: dict[Resource, Watch] = {}
+        # By UID, the last version seen, unless it was a writer. As usage only grows, it has nothing more to say.
+        self._exhausted: dict[str, str | None] = {}
 
     def usage(self) -> Usage:
         """A copy, which the watches leave alone."""
@@ -80,10 +82,11 @@ class Reader:
         with progress(f"Reading {resource}") as advance:
             for page in self._kube.pages(served):
                 version = page.resource_version
-                for obj in page.items:
-                    uids.add(obj["metadata"]["uid"])
+                for obj in page:
+                    if self._writers:
+                        uids.add(obj["metadata"]["uid"])
                     self._add(resource, obj)
-                advance(len(page.items))
+                advance(len(page))
         if not (writers := self._writers):
             return
         writers.keep_only(resource, uids)
@@ -97,14 +100,15 @@ class Reader:
             ).start(version)
 
     def _add(self, resource: Resource, obj: Object) -> None:
+        kinds, uid, version = self._kinds[resource], obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
         with self._changing:
-            self._references.add_object(
-                resource.kind, _without_own_arguments(obj), spent_references(self._kinds[resource], obj)
-            )
-            for kind in self._kinds[resource]:
+            if self._exhausted.get(uid) == version:
+                return
+            self._references.add_object(resource.kind, _without_own_arguments(obj), spent_references(kinds, obj))
+            for kind in kinds:
                 add_owner(self._usage, kind, obj)
             if self._writers:
-                self._writers.see(resource, self._kinds[resource], obj)
+                self._exhausted[uid] = None if self._writers.see(resource, kinds, obj) else version
 
 
 def _without_own_arguments(obj: Object) -> Object:

@@ -23,13 +23,15 @@ class Writers:
         self._seen: dict[Resource, dict[str, _Seen]] = defaultdict(dict)
         self._changing = threading.Lock()
 
-    def see(self, resource: Resource, kinds: Sequence[Kind], obj: Object) -> None:
+    def see(self, resource: Resource, kinds: Sequence[Kind], obj: Object) -> bool:
+        """Whether it writes, or may start to."""
         seen = self._pod(obj) if resource == PODS else _object(resource, kinds, obj)
         if not seen:
-            return self.forget(resource, obj)
+            self.forget(resource, obj)
+            return False
         with self._changing:
             self._seen[resource][obj["metadata"]["uid"]] = seen
-        return None
+        return True
 
     def forget(self, resource: Resource, obj: Object) -> None:
         with self._changing:

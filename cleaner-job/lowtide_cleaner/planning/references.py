@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Container, Iterator
-from functools import lru_cache
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from lowtide_cleaner.layout import DIGEST_PATTERN, TAG_PATTERN
-from lowtide_cleaner.planning.usage import Owner, Usage, Use
+from lowtide_cleaner.planning.usage import Owner, Usage, Use, has_room
 
 _DIGESTS = re.compile(DIGEST_PATTERN).findall
 _WORDS = re.compile("[A-Za-z0-9_./:@-]+").findall
+_IS_BARE_WORD = re.compile("[A-Za-z0-9_.-]*").fullmatch
 _TAG = re.compile(TAG_PATTERN).match
 _STARTS_WITH_DIGEST = re.compile(DIGEST_PATTERN).match
 # Text such as a script or embedded YAML may escape a line break or any other character, or have a field of its own.
@@ -22,29 +23,83 @@ _PULL_URL = re.compile(f"(?>.*?/v2/)(.+)/manifests/({TAG_PATTERN})").match
 _NAME_LENGTH = 1024
 # Of a field's path, which is only shown.
 _PATH_STEPS, _STEP_LENGTH = 32, 320
-# Longer strings are rarely repeated, and would make the cache large.
-_CACHED_LENGTH = 512
+# Longer strings are rarely repeated. Together these bound the caches.
+_CACHED_LENGTH, _CACHED_STRINGS = 512, 1 << 15
 
 Spelled = tuple[tuple[tuple[str, str], ...], tuple[str, ...]]
+Path = tuple[Any, str | int] | None
+_NOTHING: Spelled = ((), ())
 
 
 class References:
     def __init__(self, repositories: Container[str], usage: Usage) -> None:
         self._repositories, self._usage = repositories, usage
-        self._cached = lru_cache(maxsize=1 << 16)(self.spelled_in)
+        # Strings that spell nothing in any field, and are not JSON. Objects share most of theirs.
+        self._inert: set[str] = set()
+        self._spelled: dict[tuple[str, bool], Spelled] = {}
 
     def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = ()) -> None:
-        """Strings in `spent` don't count."""
-        user, usage = Owner.of(kind, obj), self._usage
-        for path, key, text in _strings(obj):
-            find = self._cached if len(text) <= _CACHED_LENGTH else self.spelled_in
-            tags, digests = find(text, key[-6:].lower().endswith(("image", "images")))
-            if (tags or digests) and text not in spent:
-                use = Use(user, _format(path))
-                for tag in tags:
-                    usage.add(usage.tags, tag, use)
-                for digest in digests:
-                    usage.add(usage.digests, digest, use)
+        """Looks at every string, keys too, and opens JSON in a string. Strings in `spent` don't count."""
+        user, inert = Owner.of(kind, obj), self._inert
+        # Each value with its path and the name of its field. This loop is most of the time that a large cluster takes.
+        pending: list[tuple[Path, str, Any]] = [(None, "", obj)]
+        push = pending.append
+        while pending:
+            path, key, value = pending.pop()
+            if isinstance(value, str):
+                found = self._look_up(value, key)
+                if found is not _NOTHING and value not in spent:
+                    self._keep(found, user, path)
+                if value[:1] in ("{", "["):
+                    with suppress(ValueError, RecursionError):
+                        push((path, key, json.loads(value)))
+            elif isinstance(value, dict):
+                for name, inner in reversed(value.items()):
+                    if (":" in name or "/" in name) and name not in inert and name not in spent:
+                        self._keep(self._look_up(name, ""), user, (path, name))
+                    # Managed fields only repeat the names of fields.
+                    if not (type(inner) is str and inner in inert) and name != "managedFields":
+                        # An image volume names its image in `image.reference`.
+                        push(((path, name), key if name == "reference" else name, inner))
+            elif isinstance(value, list):
+                for index in range(len(value) - 1, -1, -1):
+                    push(((path, index), key, value[index]))
+
+    def _keep(self, found: Spelled, user: Owner, path: Path) -> None:
+        usage, (tags, digests) = self._usage, found
+        for tag in tags:
+            if has_room(usage.tags.get(tag), user):
+                usage.add(usage.tags, tag, Use(user, _format(path)))
+        for digest in digests:
+            if has_room(usage.digests.get(digest), user):
+                usage.add(usage.digests, digest, Use(user, _format(path)))
+
+    def _look_up(self, text: str, key: str) -> Spelled:
+        """As `spelled_in`, but quick for a string that was seen before."""
+        in_image_field = key[-6:].lower().endswith(("image", "images"))
+        if len(text) > _CACHED_LENGTH:
+            return self._search(text, in_image_field)
+        if (found := self._spelled.get((text, in_image_field))) is not None:
+            return found
+        for cache in (self._inert, self._spelled):
+            if len(cache) > _CACHED_STRINGS:
+                cache.clear()
+        # An image field finds all that another does.
+        found = self._search(text, True)
+        if found is _NOTHING and text[:1] not in ("{", "["):
+            self._inert.add(text)
+            return found
+        found = self._spelled[text, in_image_field] = found if in_image_field else self._search(text, False)
+        return found
+
+    def _search(self, text: str, in_image_field: bool) -> Spelled:
+        # Names, UIDs and addresses are new in each object. They can be nothing but a repository's whole name.
+        if _IS_BARE_WORD(text):
+            name = text.strip(".-")
+            if name not in self._repositories and f"library/{name}" not in self._repositories:
+                return _NOTHING
+        found = self.spelled_in(text, in_image_field)
+        return found if any(found) else _NOTHING
 
     def spelled_in(self, text: str, in_image_field: bool = False) -> Spelled:
         """Tags of stored repositories, and all digests. A name without a tag means `latest`."""
@@ -90,33 +145,6 @@ def _unescaped(escape: re.Match[str]) -> str:
     if escape[1]:
         return chr(int(escape[1], 16))
     return "" if escape[0].endswith("\\") else " "
-
-
-Path = tuple[Any, str | int] | None
-
-
-def _strings(obj: Any) -> Iterator[tuple[Path, str, str]]:
-    """Every string, keys too, with its path and the name of its field. JSON in a string is opened as well."""
-    pending: list[tuple[Path, str, Any]] = [(None, "", obj)]
-    while pending:
-        path, key, value = pending.pop()
-        if isinstance(value, str):
-            yield path, key, value
-            if value[:1] in ("{", "["):
-                try:
-                    pending.append((path, key, json.loads(value)))
-                except (ValueError, RecursionError):
-                    continue
-        elif isinstance(value, dict):
-            for name, inner in reversed(value.items()):
-                if ":" in name or "/" in name:
-                    yield (path, name), "", name
-                # They only repeat the names of fields.
-                if name != "managedFields":
-                    # An image volume names its image in `image.reference`.
-                    pending.append(((path, name), key if name == "reference" else name, inner))
-        elif isinstance(value, list):
-            pending.extend(((path, index), key, inner) for index, inner in reversed(list(enumerate(value))))
 
 
 def _format(path: Path) -> str:

@@ -29,6 +29,10 @@ class Use(NamedTuple):
     field: str
 
 
+def has_room(uses: list[Use] | None, user: Owner) -> bool:
+    return not uses or (len(uses) < MAX_USERS and user not in [known.user for known in uses])
+
+
 @dataclass
 class Usage:
     """It only grows: what was in use at any moment of a run stays."""
@@ -48,7 +52,7 @@ class Usage:
         if uses is None:
             table[key] = [use]
             self.version += 1
-        elif len(uses) < MAX_USERS and all(known.user != use.user for known in uses):
+        elif has_room(uses, use.user):
             uses.append(use)
 
     def copy(self) -> "Usage":

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import random
 
 import pytest
 
@@ -151,3 +153,57 @@ def test_a_use_names_the_object_and_the_field():
 def test_many_users_of_one_image_take_bounded_room_and_are_one_change():
     usage = found_in(*(objects.pod(f"p{n}", "r.example/app:v1") for n in range(MAX_USERS * 3)))
     assert (len(usage.tags["app", "v1"]), usage.version) == (MAX_USERS, 1)
+
+
+def plain_search(references, value, key=""):
+    """What every string spells, with no cache and no shortcut."""
+    if isinstance(value, str):
+        tags, digests = references.spelled_in(value, key.lower().endswith(("image", "images")))
+        yield from (*tags, *digests)
+        if value[:1] in ("{", "["):
+            with contextlib.suppress(ValueError):
+                yield from plain_search(references, json.loads(value), key)
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if ":" in name or "/" in name:
+                yield from plain_search(references, name)
+            yield from plain_search(references, inner, key if name == "reference" else name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from plain_search(references, inner, key)
+
+
+@pytest.mark.parametrize("cached", [3, 1000])
+def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
+    monkeypatch.setattr("lowtide_cleaner.planning.references._CACHED_STRINGS", cached)
+    pieces = [
+        *sorted(STORED),
+        "nginx",
+        "other",
+        "r.example/",
+        ":v1",
+        "image",
+        DIGEST,
+        r"\u0061pp",
+        "x" * 600,
+        *"./-@=: \n\\",
+    ]
+    chance, spelling = random.Random(1), 0
+
+    def value(texts, depth):
+        shape = chance.randrange(4) if depth else 0
+        if shape == 1:
+            return [value(texts, depth - 1) for _ in range(2)]
+        if shape == 2:
+            keys = chance.sample(["image", "baseImages", "reference", "name", "value", *texts], 3)
+            return {key: value(texts, depth - 1) for key in keys}
+        return json.dumps(value(texts, depth - 1)) if shape == 3 else chance.choice(texts)
+
+    for _ in range(1000):
+        # Few strings, so that each comes again in another field.
+        texts = ["".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(4)]
+        objs = [{"spec": value(texts, 3)} for _ in range(3)]
+        usage, expected = found_in(*objs), set(plain_search(References(STORED, Usage()), objs))
+        assert {*usage.tags, *usage.digests} == expected, objs
+        spelling += bool(usage.tags)
+    assert spelling > 200
