@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class S3Storage:
-    renames = False
+    renames = is_local = False
 
     def __init__(self, config: S3Config, lock_seconds: float) -> None:
         self._bucket, self._lock_seconds = Bucket(config), lock_seconds
@@ -89,13 +89,17 @@ class S3Storage:
         # Dropped first, so that there are never two in memory.
         self.keys = keys = Keys()
         keys.add(list_all(self._bucket, f"{layout.BLOBS}/", f"{layout.REPOSITORIES}/"), advance)
-        keys.add(part for part in self._bucket.multipart_uploads(f"{layout.REPOSITORIES}/") if is_of_upload(part.key))
+        # These come from another listing, which must not hide that the first was wrongly empty.
+        if keys.inventory.repositories:
+            parts = self._bucket.multipart_uploads(f"{layout.REPOSITORIES}/")
+            keys.add(part for part in parts if is_of_upload(part.key))
         return keys.finish(self._bucket)
 
     def read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
         def read(digest: str) -> tuple[str, bytes | OSError]:
             try:
-                return digest, self._bucket.get(layout.blob_file(digest), limit)
+                small = digest in self.keys.blobs and self.keys.blobs[digest].size <= limit
+                return digest, self._bucket.get(layout.blob_file(digest), limit, small)
             except OSError as error:
                 return digest, error
 

@@ -21,6 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from lowtide.config import S3Config
 from lowtide.errors import ConfigError
+from lowtide_cleaner.storage.s3.direct import Direct
 
 WORKERS = 16
 BATCH = 1000
@@ -67,7 +68,7 @@ class Bucket:
         root = config.rootdirectory.strip("/")
         self.name, self._root = config.bucket, f"{root}/" if root else ""
         self.location = f"s3://{self.name}/{root}".rstrip("/")
-        self._client = _connect(config)
+        self._client, self._direct = _connect(config)
         # What the registry gives its own objects, as a bucket's policy may demand it.
         self._attributes: dict[str, str] = {}
         if config.encrypt:
@@ -81,7 +82,9 @@ class Bucket:
     def page(self, prefix: str, after: str = "", token: str = "", limit: int = BATCH) -> tuple[list[Entry], str]:
         """Some keys in order, and the token for more."""
         start = {"ContinuationToken": token} if token else {"StartAfter": self._root + after} if after else {}
-        answer = self._call("list_objects_v2", prefix, Prefix=self._root + prefix, MaxKeys=limit, **start)
+        answer = self._direct.page(self._root + prefix, limit, start) or self._call(
+            "list_objects_v2", prefix, Prefix=self._root + prefix, MaxKeys=limit, **start
+        )
         token = answer.get("NextContinuationToken", "") if answer.get("IsTruncated") else ""
         if "IsTruncated" not in answer or (answer["IsTruncated"] and not token):
             raise OSError(errno.EIO, "The listing is incomplete", f"{self.location}/{prefix}")
@@ -104,7 +107,9 @@ class Bucket:
         pages = self._pages("list_objects_v2", prefix, Delimiter="/")
         return [entry["Prefix"].split("/")[-2] for page in pages for entry in page.get("CommonPrefixes", ())]
 
-    def get(self, key: str, limit: int | None = None) -> bytes:
+    def get(self, key: str, limit: int | None = None, small: bool = False) -> bytes:
+        if small and (whole := self._direct.get(self._root + key)) is not None:
+            return whole[:limit]
         with self._translated(key), self._call("get_object", key, Key=self._root + key)["Body"] as body:
             data = bytearray()
             # Reading to the end is what checks the length.
@@ -233,7 +238,7 @@ class Bucket:
             raise OSError(errno.EIO, str(error), where) from None
 
 
-def _connect(config: S3Config) -> Any:
+def _connect(config: S3Config) -> tuple[Any, Direct]:
     session = botocore.session.get_session()
     # Its own parser of times takes most of a listing's processor time.
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
@@ -252,6 +257,7 @@ def _connect(config: S3Config) -> Any:
         response_checksum_validation="when_required",
         use_dualstack_endpoint=config.usedualstack,
         use_fips_endpoint=config.usefipsendpoint,
+        signature_version="s3v4",
         s3={"addressing_style": "path" if path_style else "auto"},
     )
     secrets = (config.accesskey, config.secretkey, config.sessiontoken)
@@ -264,10 +270,13 @@ def _connect(config: S3Config) -> Any:
             verify=False if config.skipverify else None,
             config=options,
         )
-    except (BotoCoreError, ValueError) as error:
-        raise ConfigError(f"Cannot set up S3: {str(error).rstrip('.')}. Check registry.storage.s3.") from None
+        direct = Direct(client, session, config.bucket, not config.skipverify)
+    except (BotoCoreError, ClientError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot set up S3: {str(error).rstrip('.')}. Check registry.storage.s3 and the credentials."
+        ) from None
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
-    return client
+    return client, direct
 
 
 def _add_md5(request: Any, **_: Any) -> None:

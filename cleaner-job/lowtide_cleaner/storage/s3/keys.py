@@ -68,7 +68,7 @@ class Keys:
         for (name, tag), history in self.histories.items():
             if (name, tag) not in self._tags:
                 inventory.repositories[name].note().hollow[TAG, tag] = max(history.values())
-        contents = in_parallel(lambda unread: _read_link(bucket, unread[3].key), self._unread)
+        contents = in_parallel(lambda unread: _read_link(bucket, unread[3]), self._unread)
         for (repository, kind, name, entry), content in zip(self._unread, contents, strict=True):
             if content:
                 repository.add_link(kind, name, Link(content[0], entry.mtime))
@@ -106,10 +106,10 @@ class Keys:
             repository.note().frozen |= rest.endswith("/current/link")
 
 
-def _read_link(bucket: Bucket, key: str) -> tuple[str, str] | None:
+def _read_link(bucket: Bucket, entry: Entry) -> tuple[str, str] | None:
     """The digest in it and what is wrong with it, or None if it has just gone."""
     try:
-        content = bucket.get(key, 256)
+        content = bucket.get(entry.key, 256, small=entry.size <= 256)
     except FileNotFoundError:
         return None
     except OSError as error:
