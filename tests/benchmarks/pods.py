@@ -14,6 +14,7 @@ import yaml
 
 from benchmarks import measuring
 from lowtide.kube import PAGE_SIZE
+from lowtide.units import format_time
 from testbed import images, objects
 from testbed.cluster import Cluster
 from testbed.processes import wait_for
@@ -24,9 +25,10 @@ from testbed.tools import LOWTIDE
 PODS = int(os.environ.get("BENCH_PODS", 50_000))
 REPLICAS, STORED_IMAGES = 10, 200
 # For memory alone: fewer Pods, each with an annotation of this many bytes.
-FEW, PADDINGS = 2_000, (0, 20_000, 200_000)
+FEW, PADDINGS = 1_000, (0, 20_000, 200_000)
 # etcd takes 128 operations and 1.5 MiB in a transaction.
 _BATCH, _BATCH_BYTES = 128, 1 << 20
+_SINCE = 1_767_225_600
 _TOKEN = re.compile(rb'"continue":"([^"]+)"').search
 
 
@@ -76,7 +78,7 @@ def _fetch(cluster):
 def _fill(cluster, count, padding, digests):
     """One Pod is created by the API, so that the server gives it its defaults and managed fields.
 
-    Copies of its stored bytes, with other names, UIDs, addresses and images, go straight into etcd.
+    Copies of its stored bytes, with other names, UIDs, addresses, times and images, go straight into etcd.
     """
     cluster.install()
     model = cluster.api.create(_pod(_fields(0, digests), padding))
@@ -92,7 +94,7 @@ def _fill(cluster, count, padding, digests):
         old = _fields(0, digests) | {"uid": objects.uid(model)}
 
         def put(number):
-            new, value = _fields(number, digests), stored
+            new, value = _fields(number, digests), stored.replace(_varint(_SINCE), _varint(_SINCE + 7 * number))
             for name, text in old.items():
                 assert len(new[name]) == len(text)
                 value = value.replace(text.encode(), new[name].encode())
@@ -107,6 +109,10 @@ def _fill(cluster, count, padding, digests):
     # Only the server's cache answers this version, so it has done loading.
     path = f"/api/v1/pods?resourceVersion=0&fieldSelector=metadata.name={last['name']}"
     wait_for(lambda: cluster.api.request("GET", path).json().get("items"), "the API server to load the Pods", 300)
+
+
+def _varint(seconds):
+    return bytes(seconds >> shift & 0x7F | (0x80 if shift < 28 else 0) for shift in range(0, 35, 7))
 
 
 def _key(fields):
@@ -136,7 +142,7 @@ def _fields(number, digests):
 
 
 def _pod(fields, padding):
-    service, since = fields["service"], "2026-01-01T00:00:00Z"
+    service, since = fields["service"], format_time(_SINCE)
     token = {"name": fields["volume"], "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": True}
     env = [{"name": f"SETTING_{number}", "value": f"value-{number}"} for number in range(8)]
     env += [

@@ -1,19 +1,24 @@
 """How soon postponed objects resume once a window closes, against sending the same patches and nothing else."""
 
 import contextlib
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from benchmarks import measuring
-from lowtide import postponement
+from lowtide import names, postponement
+from lowtide.kube import Kube
+from lowtide.resources import Resource
 from lowtide.resume import CONCURRENT_PATCHES
-from testbed import objects
+from testbed import objects, processes
 from testbed.cluster import Cluster
 from testbed.processes import wait_for
 from testbed.product import LEASE, Lowtide, Webhook
 
 OBJECTS = 1000
+_RELEASED = {"spec": {"holderIdentity": ""}}
+_DISKS = Resource(objects.DECKHOUSE, "VirtualDisk", "virtualdisks")
 
 
 def run():
@@ -22,14 +27,11 @@ def run():
         api = cluster.api
         disks = _each(api.create, [objects.virtual_disk(f"disk-{number}") for number in range(OBJECTS)])
 
-        def bare(postponed):
-            def patch(disk):
-                path = api.path(disk)
-                api.patch(f"{path}?fieldManager=lowtide", postponement.remove_annotation(disk))
-                api.patch(f"{path}/status?fieldManager=lowtide", postponement.remove_condition(disk))
+        def bare():
+            processes.run(sys.executable, "-m", __name__, env={"KUBECONFIG": cluster.kubeconfig})
 
-            api.patch(LEASE, {"spec": {"holderIdentity": ""}})
-            _each(patch, postponed)
+        def by_command():
+            lowtide("window", "close", kubeconfig=cluster.kubeconfig).expect(0)
 
         def timed(replicas, close):
             lowtide("window", "open", "--for", "1h", kubeconfig=cluster.kubeconfig).expect(0)
@@ -39,24 +41,20 @@ def run():
             )
             with contextlib.ExitStack() as stack:
                 first = stack.enter_context(Webhook(cluster, folder / "webhook-0"))
-                postponed = wait_for(lambda: _all_postponed(api), "the conditions", 120)
+                wait_for(lambda: _all_postponed(api), "the conditions", 120)
                 for number in range(1, replicas):
                     stack.enter_context(Webhook(cluster, folder / f"webhook-{number}", url=first.url))
                 if not replicas:
                     first.kill()
                 _wait_until_idle(cluster)
-                seconds = _time_to_resume(api, lambda: close(postponed))
+                seconds = _time_to_resume(api, close)
             api.call("DELETE", api.collection("Event", "default"))
             return seconds
 
         ways = {
             "Bare patches": (0, bare),
-            "`window close` alone": (0, lambda _: lowtide("window", "close", kubeconfig=cluster.kubeconfig).expect(0)),
-            "One replica alone": (1, lambda _: api.patch(LEASE, {"spec": {"holderIdentity": ""}})),
-            "`window close` and two replicas": (
-                2,
-                lambda _: lowtide("window", "close", kubeconfig=cluster.kubeconfig).expect(0),
-            ),
+            "One replica alone": (1, lambda: api.patch(LEASE, _RELEASED)),
+            "`window close` and two replicas": (2, by_command),
         }
         rounds = [[timed(*way) for way in ways.values()] for _ in range(measuring.rounds)]
         times = [median(column) for column in zip(*rounds, strict=True)]
@@ -75,8 +73,7 @@ def _each(call, entries):
 
 
 def _all_postponed(api):
-    disks = api.list("VirtualDisk")
-    return all(map(objects.is_postponed, disks)) and disks
+    return all(map(objects.is_postponed, api.list("VirtualDisk")))
 
 
 def _wait_until_idle(cluster):
@@ -118,3 +115,22 @@ def _time_to_resume(api, close):
     leases.close()
     disks.close()
     return seconds
+
+
+def _send_bare_patches():
+    """In a process of its own, as the product is. It lists before it releases the Lease, and so before the clock."""
+    kube = Kube.connect()
+    disks = list(kube.objects(_DISKS))
+
+    def patch(disk):
+        kube.patch(_DISKS.path_of(disk), postponement.remove_annotation(disk), fieldManager=names.FIELD_MANAGER)
+        kube.patch(
+            _DISKS.path_of(disk, "status"), postponement.remove_condition(disk), fieldManager=names.FIELD_MANAGER
+        )
+
+    kube.patch(LEASE, _RELEASED)
+    _each(patch, disks)
+
+
+if __name__ == "__main__":
+    _send_bare_patches()

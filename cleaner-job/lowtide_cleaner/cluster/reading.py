@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from lowtide import names
@@ -32,7 +32,7 @@ class Reader:
     """With `writers`, it follows each kind from its first list on, and tells them of every change."""
 
     def __init__(
-        self, kube: Kube, profiles: Sequence[Profile], repositories: Container[str], writers: Writers | None = None
+        self, kube: Kube, profiles: Sequence[Profile], repositories: Collection[str], writers: Writers | None = None
     ) -> None:
         self._kube, self._writers = kube, writers
         self._kinds: dict[Resource, list[Kind]] = {resource: [] for resource in CORE_WORKLOADS}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -12,7 +12,7 @@ from lowtide_cleaner.planning.usage import Owner, Usage, Use, has_room
 
 _DIGESTS = re.compile(DIGEST_PATTERN).findall
 _WORDS = re.compile("[A-Za-z0-9_./:@-]+").findall
-_IS_BARE_WORD = re.compile("[A-Za-z0-9_.-]*").fullmatch
+_SEGMENTS = re.compile("[A-Za-z0-9_](?:[A-Za-z0-9_.-]*[A-Za-z0-9_])?").findall
 _TAG = re.compile(TAG_PATTERN).match
 _STARTS_WITH_DIGEST = re.compile(DIGEST_PATTERN).match
 # Text such as a script or embedded YAML may escape a line break or any other character, or have a field of its own.
@@ -32,8 +32,9 @@ _NOTHING: Spelled = ((), ())
 
 
 class References:
-    def __init__(self, repositories: Container[str], usage: Usage) -> None:
+    def __init__(self, repositories: Collection[str], usage: Usage) -> None:
         self._repositories, self._usage = repositories, usage
+        self._last_segments = {segment for name in repositories for segment in _SEGMENTS(name)[-1:]}
         # Strings that spell nothing in any field, and are not JSON. Objects share most of theirs.
         self._inert: set[str] = set()
         self._spelled: dict[tuple[str, bool], Spelled] = {}
@@ -93,11 +94,9 @@ class References:
         return found
 
     def _search(self, text: str, in_image_field: bool) -> Spelled:
-        # Names, UIDs and addresses are new in each object. They can be nothing but a repository's whole name.
-        if _IS_BARE_WORD(text):
-            name = text.strip(".-")
-            if name not in self._repositories and f"library/{name}" not in self._repositories:
-                return _NOTHING
+        # Names, UIDs and times are new in each object. Without an escape, a repository's name cannot hide its end.
+        if "\\" not in text and self._last_segments.isdisjoint(_SEGMENTS(text)) and not _DIGESTS(text):
+            return _NOTHING
         found = self.spelled_in(text, in_image_field)
         return found if any(found) else _NOTHING
 

@@ -181,6 +181,8 @@ def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
         "nginx",
         "other",
         "r.example/",
+        "/v2/",
+        "/manifests/v1",
         ":v1",
         "image",
         DIGEST,
