@@ -61,9 +61,10 @@ def controller(cluster, registry):
 
 
 @pytest.fixture
-def arena(cluster, tmp_path):
-    """A registry, its storage, and runs that stop at each point where a race can differ."""
-    with open_arena(cluster, tmp_path) as arena:
+def arena(request, cluster, tmp_path):
+    """A registry, its storage, and runs that stop at each point where a race can differ. See `on_both`."""
+    bucket = request.getfixturevalue("bucket") if getattr(request, "param", "") == "s3" else None
+    with open_arena(cluster, tmp_path, bucket) as arena:
         yield arena
 
 

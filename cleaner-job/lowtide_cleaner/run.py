@@ -148,7 +148,8 @@ class Run:
     def _recover(self) -> None:
         self._outcome.held = 0
         canary.remove_leftovers(self._storage)
-        for journal in Journal.find_all(self._storage):
+        # Rolling back first: on S3 it reads tags' histories, which finishing trims.
+        for journal in sorted(Journal.find_all(self._storage), key=lambda journal: bool(journal.commit)):
             if journal.commit:
                 self._finish(journal, journal.commit)
             else:

@@ -16,21 +16,27 @@ def report(capsys, title, killed, failures):
 
 @pytest.mark.parametrize("undo", ["0s", "1h"])
 @each_stage
-def test_every_storage_write(capsys, tmp_path, backend, stage, undo):
-    with backend.open() as store:
+def test_every_storage_write(request, capsys, tmp_path, backend, stage, undo):
+    with backend.open(request) as store:
         found = Scenario(store, tmp_path, undoWindow=undo).crash_everywhere(stage)
     report(capsys, f"{backend.__name__}, storage writes, {stage}, undoWindow {undo}", *found)
 
 
+def test_every_storage_write_offline(request, capsys, tmp_path, backend):
+    with backend.open(request) as store:
+        found = Scenario(store, tmp_path, offline=True).crash_everywhere("run")
+    report(capsys, f"{backend.__name__}, storage writes, offline", *found)
+
+
 @each_stage
-def test_every_api_write(capsys, cluster, tmp_path, backend, stage):
-    with backend.open() as store:
+def test_every_api_write(request, capsys, cluster, tmp_path, backend, stage):
+    with backend.open(request) as store:
         found = Scenario(store, tmp_path, cluster).crash_everywhere(stage)
     report(capsys, f"{backend.__name__}, API writes, {stage}", *found)
 
 
 @pytest.mark.parametrize("fault", API_FAULTS)
 @pytest.mark.parametrize("phase", PHASES)
-def test_every_api_fault(cluster, proxy, tmp_path, backend, phase, fault):
-    with backend.open() as store:
+def test_every_api_fault(request, cluster, proxy, tmp_path, backend, phase, fault):
+    with backend.open(request) as store:
         Scenario(store, tmp_path, cluster).assert_survives(proxy, phase, fault)

@@ -3,17 +3,27 @@ import time
 
 import pytest
 
+from testbed.arena import on_both, on_s3
+from testbed.interleavings import every_split, race
 from testbed.race_soak import Soak
 
-PUSHES, RUNS, MINUTES = 20_000, 200, float(os.environ.get("MINUTES", 30))
+MINUTES = float(os.environ.get("MINUTES", 30))
 
 
+@on_s3
+@pytest.mark.timeout(1800)
+def test_every_split_of_a_push(arena):
+    assert race(arena, every_split(arena)) == []
+
+
+@on_both
 @pytest.mark.timeout((MINUTES + 5) * 60)
 def test_no_acknowledged_push_and_no_pods_image_breaks(arena):
     started, seed = time.monotonic(), os.environ.get("SEED", "1")
+    pushes, runs = (20_000, 200) if arena.storage.renames else (1_000, 40)
 
     def is_enough(counts):
-        return counts["acknowledged pushes"] >= PUSHES and counts["runs that freed space"] >= RUNS
+        return counts["acknowledged pushes"] >= pushes and counts["runs that freed space"] >= runs
 
     def until(soak):
         if soak.counts["runs"] % 10 == 1:

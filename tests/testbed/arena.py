@@ -5,13 +5,18 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from lowtide.config import StorageConfig
 from lowtide_cleaner.opening import open_storage
 from testbed.objects import merged
 from testbed.product import config_for
 from testbed.racing import push, tiny_image
 from testbed.registry import Registry
-from testbed.stepped_run import run_stepped
+from testbed.stepped_run import POINTS, S3_POINTS, run_stepped
+
+on_both = pytest.mark.parametrize("arena", ["filesystem", "s3"], indirect=True)
+on_s3 = pytest.mark.parametrize("arena", ["s3"], indirect=True)
 
 
 class Arena:
@@ -22,6 +27,7 @@ class Arena:
         self._config, self._folder = config, folder
         self._kubeconfig = cluster.kubeconfig_for("lowtide-cleaner")
         self.storage = open_storage(StorageConfig.model_validate(config["registry"]["storage"]), 60)
+        self.points = POINTS if self.storage.renames else S3_POINTS
         # Steps of the engine that runs are to lack.
         self.without = ()
         # A store with blobs and no repository is refused.
@@ -32,11 +38,11 @@ class Arena:
 
 
 @contextmanager
-def open_arena(cluster, folder):
+def open_arena(cluster, folder, bucket=None):
     # The registry syncs every file that it writes, which costs nothing in memory.
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
     with tempfile.TemporaryDirectory(prefix="lowtide-", dir=memory) as home:
-        registry = Registry(Path(home, "store"))
+        registry = Registry(Path(home, "store"), bucket=bucket)
         # Go would spend much of its time collecting a tiny heap.
         registry.env = {"GOGC": 400}
         with registry:

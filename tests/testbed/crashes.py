@@ -19,7 +19,7 @@ from testbed import images, objects
 from testbed.processes import environment
 from testbed.product import LEASE, Result, config_for, phase
 from testbed.registry import Registry
-from testbed.wrapped import Point, api_writes, file_writes, run_wrapped
+from testbed.wrapped import Point, api_writes, bucket_writes, file_writes, run_wrapped
 
 V2 = "docker/registry/v2"
 PHASES = ["Planning", "Draining", "Sweeping", "Settling", "Purging"]
@@ -29,7 +29,7 @@ API_FAULTS = [410, 429, 500, "truncated"]
 class FileStore:
     """A registry on a folder, in memory if the machine allows."""
 
-    counter = staticmethod(file_writes)
+    counter, min_age, restores_as_new = staticmethod(file_writes), "1h", False
 
     def __init__(self, registry):
         self.registry, self._root = registry, registry.root
@@ -37,7 +37,7 @@ class FileStore:
 
     @classmethod
     @contextmanager
-    def open(cls):
+    def open(cls, request=None):
         memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         with tempfile.TemporaryDirectory(dir=memory) as folder, Registry(Path(folder, "store")) as registry:
             yield cls(registry)
@@ -76,20 +76,64 @@ class FileStore:
                 found[f"{name}/{file}"] = len(data) if name == "lowtide/reserve" else images.digest_of(data)
         return found | {"lowtide/lock": None}
 
+    def expire_lock(self):
+        """It went with its holder."""
 
-STORES = [FileStore]
+
+class BucketStore:
+    """A registry on S3, where nothing can be made to look old."""
+
+    counter, min_age, restores_as_new = staticmethod(bucket_writes), "0s", True
+
+    def __init__(self, registry, bucket):
+        self.registry, self._bucket = registry, bucket
+        self.config = config_for(registry)["registry"]
+
+    @classmethod
+    @contextmanager
+    def open(cls, request):
+        bucket = request.getfixturevalue("bucket")
+        with tempfile.TemporaryDirectory() as folder, Registry(Path(folder, "store"), bucket=bucket) as registry:
+            yield cls(registry, bucket)
+
+    @contextmanager
+    def writing(self, age=0):
+        with tempfile.TemporaryDirectory() as draft:
+            yield Path(draft)
+            self._bucket.upload(draft)
+
+    def copy(self):
+        self._bucket.download(saved := tempfile.mkdtemp(dir=self.registry.root))
+
+        def put_back():
+            self._bucket.delete(self._bucket.entries())
+            self._bucket.upload(saved)
+
+        return put_back
+
+    def snapshot(self):
+        return {key: tag for key, tag in self._bucket.snapshot().items() if not key.endswith("/held.json")}
+
+    def expire_lock(self):
+        self._bucket.delete(self._bucket.entries("lowtide/locks/"))
+
+
+STORES = [FileStore, BucketStore]
 
 
 class Scenario:
-    """`gc run` beside a live registry, or with a cluster `gc auto-cleanup`. A push races each first run."""
+    """`gc run` beside a live registry, or with a cluster `gc auto-cleanup`. A push races each first run.
+
+    With `offline` it is `gc run --offline`, and that push has come before.
+    """
 
     kept, racing, garbage = ("app:kept", "app:multi"), "app:racing", "cvi/gone"
 
-    def __init__(self, store, folder, cluster=None, **gc):
-        self.store, self._folder, self._cluster = store, folder, cluster
+    def __init__(self, store, folder, cluster=None, offline=False, **gc):
+        self.store, self._folder, self._cluster, self._offline = store, folder, cluster, offline
         self.config = config_for() | {
             "registry": store.config,
-            "gc": {"minAge": "1h", "settle": "0s", "drainTimeout": "20s"} | gc,
+            "gc": {"minAge": store.min_age, "settle": "0s", "drainTimeout": "20s"} | gc,
         }
         self.kubeconfig = cluster.kubeconfig_for("lowtide-cleaner") if cluster else os.devnull
         self._counters = (api_writes,) if cluster else (store.counter,)
@@ -119,7 +163,8 @@ class Scenario:
         env = environment(
             LOWTIDE_CONFIG=folder / "config.yaml", KUBECONFIG=kubeconfig or self.kubeconfig, SSL_CERT_FILE=os.devnull
         )
-        args = ["run", "--registry-url", self.store.registry.url, "--delete-untagged", "--yes"]
+        place = ["--offline"] if self._offline else ["--registry-url", self.store.registry.url]
+        args = ["run", *place, "--delete-untagged", "--yes"]
         args = ["gc", *(["auto-cleanup", "--max-delete-percent", "100"] if self._cluster else args), "-o", "json"]
 
         def on_phase(name, pid):
@@ -144,6 +189,8 @@ class Scenario:
     def reset(self):
         self._put_back()
         self._raced = False
+        if self._offline:
+            self._race()
 
     def state(self):
         """The store. Runs differ in their names and their items' numbers, so quarantines count by content."""
@@ -151,19 +198,23 @@ class Scenario:
         runs = {path: files.pop(path) for path in list(files) if re.match("lowtide/runs/.", path)}
         held = sorted(content for path, content in runs.items() if re.search("/quarantine/.*[^/]$", path))
         records = sorted(path.split("/", 3)[3] for path in runs if "/quarantine/" not in path)
-        return files | {"held": held, "records": records}
+        # There, the garbage may have gone in two runs.
+        return files | {"held": held, "records": set(records) if self.store.restores_as_new else records}
 
     def clean_state(self):
         self.reset()
         result = self.run().expect(0)
-        assert "Restored" in result.stderr and result.json["freedBytes"] + result.json["heldBytes"] > 0
+        assert ("Restored" in result.stderr) != self._offline
+        assert result.json["freedBytes"] + result.json["heldBytes"] > 0
         images.assert_pulls(self.store.registry, *self.kept, self.racing, fast=True)
         return self.state()
 
     def assert_recovers(self, clean):
         images.assert_pulls(self.store.registry, *self.kept, fast=True)
         self._race()
-        self.run().expect(0)
+        if "Rolled back" in self.run().expect(0).stderr and self.store.restores_as_new:
+            # What a run puts back is too young for it.
+            self.run().expect(0)
         state = self.state()
         odd = {key: (state.get(key), clean.get(key)) for key in state | clean if state.get(key) != clean.get(key)}
         assert not odd, f"Unlike after a clean run: {odd}"
@@ -265,5 +316,6 @@ class Scenario:
 
     def expire_lease(self):
         """In place of waiting a minute."""
+        self.store.expire_lock()
         if self._cluster and phase(self._cluster):
             self._cluster.api.patch(LEASE, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})

@@ -20,13 +20,18 @@ _forker = ThreadPoolExecutor(1, thread_name_prefix="forker")
 # Below the kernel's ephemeral range, so that no outgoing connection takes a port while its server restarts.
 _PORTS = range(15000, 32000)
 _PORTS_PER_PROCESS = 500
+# An S3 client then finds no credentials but those that a test gives it, and asks no metadata service for any.
+NO_AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
+}
 
 
 def environment(**variables):
-    """Our environment, less all that could point a child at a real cluster, registry or proxy."""
+    """Our environment, less all that could point a child at a real cluster, registry, cloud or proxy."""
     foreign = ("KUBE", "LOWTIDE_", "REGISTRY_", "DOCKER_", "ETCD_", "AWS_")
     kept = {k: v for k, v in os.environ.items() if not k.startswith(foreign) and not k.lower().endswith("_proxy")}
-    return kept | {"KUBECONFIG": os.devnull} | {name: str(value) for name, value in variables.items()}
+    return kept | NO_AWS | {"KUBECONFIG": os.devnull} | {name: str(value) for name, value in variables.items()}
 
 
 class Process:

@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 from testbed import images, objects
 from testbed.racing import GONE, WHOLE, Judge, push, push_steps, tiny_image, tiny_layer
-from testbed.stepped_run import LOCKED, MOVED, PLANNED, SETTLED
+from testbed.stepped_run import LINKS_JUDGED, LOCKED, MOVED, PLANNED, SETTLED
 
 _CLIENTS, _PODS_PER_RUN = 6, 6
 _SHAPES = ("new", "again", "reuse", "mount", "index", "retag")
 # How many more pushes may start from each point on. Unbounded, a slow run would leave the next one more to do.
-_PUSHES = {LOCKED: 40, PLANNED: 40, MOVED: 15, SETTLED: 10}
+_PUSHES = {LOCKED: 40, PLANNED: 40, MOVED: 15, SETTLED: 10, LINKS_JUDGED: 10}
+_S3_SLOWER = 4
 # Files' times come from a coarser clock than ours.
 _TICK = 0.02
 
@@ -113,7 +114,7 @@ class Soak:
 
         def at(point):
             if point in _PUSHES:
-                self._allowed.release(_PUSHES[point])
+                self._allowed.release(_PUSHES[point] // (1 if self._arena.storage.renames else _S3_SLOWER))
             if point == LOCKED:
                 seen["young"] = time.time() - min_age + _TICK
                 self._gate.set(True)

@@ -9,7 +9,7 @@ import boto3
 import urllib3
 from botocore.config import Config
 
-from testbed.processes import Process, free_port, run
+from testbed.processes import NO_AWS, Process, free_port, run
 from testbed.tools import tool
 
 ACCESS_KEY, SECRET_KEY, REGION = "GK" + "0" * 24, "ab" * 32, "us-east-1"
@@ -17,6 +17,10 @@ ACCESS_KEY, SECRET_KEY, REGION = "GK" + "0" * 24, "ab" * 32, "us-east-1"
 
 class Garage:
     def __init__(self, folder):
+        # Tests also make clients in their own process.
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(NO_AWS, no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
         self._folder, port = Path(folder), free_port()
         self._folder.mkdir(parents=True, exist_ok=True)
         self.url = f"http://127.0.0.1:{port}"
@@ -90,7 +94,21 @@ class Bucket:
         }
 
     def put(self, key, data):
-        self.client.put_object(Bucket=self.name, Key=self.prefix + key, Body=data)
+        self.client.put_object(
+            Bucket=self.name, Key=self.prefix + key, Body=data, ContentType="application/octet-stream"
+        )
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=self.prefix + key)["Body"].read()
+
+    def delete(self, keys):
+        if objects := [{"Key": self.prefix + key} for key in keys]:
+            self.client.delete_objects(Bucket=self.name, Delete={"Objects": objects})
+
+    def download(self, folder):
+        for key in self.entries():
+            (path := Path(folder, key)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self.get(key))
 
     def upload(self, folder):
         """All files in a folder, such as one that `images.write` has filled."""

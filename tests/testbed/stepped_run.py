@@ -19,11 +19,21 @@ MOVES = tuple(f"{kind}s moved" for kind in REMOVAL_ORDER)
 MOVED = MOVES[-1]
 # In their order. The last look at the cluster and the store begins after SETTLED, and the commit follows LOOKED.
 POINTS = (LOCKED, PLANNED, *MOVES, SETTLED, LOOKED)
+# On S3, PLANNED lies between the copy and the delete, and manifest links go between two looks.
+LINKS_JUDGED, LINKS_DELETED = "manifest links judged", "manifest links deleted"
+S3_POINTS = (*POINTS[:-1], LINKS_JUDGED, LINKS_DELETED, LOOKED)
 RESTORE, LAST_CHECK = "restore", "last check"
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["pytest", "kubernetes", "lowtide_cleaner.cli.gc", "lowtide_cleaner.cluster.cleanup", "lowtide_cleaner.opening"]
+    [
+        "pytest",
+        "kubernetes",
+        "lowtide_cleaner.cli.gc",
+        "lowtide_cleaner.cluster.cleanup",
+        "lowtide_cleaner.opening",
+        "lowtide_cleaner.storage.s3",
+    ]
 )
 
 
@@ -37,7 +47,8 @@ class Stopping:
         return getattr(self._inner, name)
 
     def quarantine(self, folder):
-        return _StoppingQuarantine(self._inner.quarantine(folder), self._stop, self.restored)
+        stopping = _StoppingQuarantine if self._inner.renames else _StoppingCopies
+        return stopping(self._inner.quarantine(folder), self._stop, self.restored)
 
     def now(self):
         now = self._inner.now()
@@ -69,6 +80,20 @@ class _StoppingQuarantine:
     def sync(self):
         self._stop(LOOKED)
         return self._inner.sync()
+
+
+class _StoppingCopies(_StoppingQuarantine):
+    def move_in(self, items, guard, advance):
+        # It reports its progress once for each kind that it deletes. Uploads wait for the purge.
+        stops = iter([MOVES[:1], MOVES[1:2], MOVES[2:4], MOVES[4:]])
+        self._stop(PLANNED)
+        return self._inner.move_in(items, guard, lambda _: list(map(self._stop, next(stops))))
+
+    def finish_move(self, items, guard):
+        self._stop(LINKS_JUDGED)
+        staying = self._inner.finish_move(items, guard)
+        self._stop(LINKS_DELETED)
+        return staying
 
 
 def take_out(steps, patch=setattr):

@@ -13,7 +13,10 @@ import time
 from typing import NamedTuple
 
 # Imported once, by the server that forks.
-_PRELOAD = ["pytest", *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cluster.cleanup", "opening", "registry"))]
+_PRELOAD = [
+    "pytest",
+    *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cluster.cleanup", "opening", "registry", "storage.s3")),
+]
 _PATIENCE = 120
 
 
@@ -86,6 +89,26 @@ def file_writes(writes):
 
 def _unless_pipe(name, path):
     return None if path.startswith(("pipe:", "socket:")) else (name, path)
+
+
+def bucket_writes(writes):
+    """A batch is deleted key by key, as a server may get through any part of one."""
+    from lowtide_cleaner.storage.s3.bucket import Bucket, Deleted
+
+    def unless_renewal(_, key, *__):
+        return threading.current_thread().name != "storage lock" and ("put", key)
+
+    writes.around(Bucket, "put", unless_renewal)
+    writes.around(Bucket, "copy", lambda _, source, target, *__: ("copy", source, target))
+    writes.around(Bucket, "abort", lambda _, upload: ("abort", upload.key))
+    writes.around(Bucket, "delete", lambda _, keys, *__: ("delete", *keys))
+    delete = Bucket.delete
+
+    def one_by_one(bucket, keys, *guard):
+        results = [delete(bucket, [key], *guard) for key in keys]
+        return Deleted({k: why for r in results for k, why in r.failed.items()}, {k for r in results for k in r.marked})
+
+    Bucket.delete = one_by_one
 
 
 def api_writes(writes):

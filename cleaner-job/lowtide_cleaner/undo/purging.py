@@ -43,7 +43,9 @@ def purge_runs(storage: Storage, holder: str, runs: list[str], confirm: Callable
             _refuse_if_needed(storage, Holdings(storage), done.runs)
         # Oldest first, so that one which is cut off leaves the later runs' images whole.
         for journal in going:
-            journal.tidy(guard)
+            # On S3, an interrupted run still needs the tags' histories.
+            if storage.renames or not done.interrupted:
+                journal.tidy(guard)
             freed, damage = journal.purge(guard)
             done.freed += freed
             done.damage += damage

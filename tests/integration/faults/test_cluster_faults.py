@@ -11,16 +11,16 @@ import pytest
 
 from lowtide.window import Window
 from testbed import images, objects, wrapped
-from testbed.crashes import API_FAULTS, PHASES, STORES, Scenario
+from testbed.crashes import API_FAULTS, PHASES, FileStore, Scenario
 from testbed.processes import wait_for
 from testbed.product import LEASE, Webhook, phase
 
 each_skew = pytest.mark.parametrize("skew", [-600, 600])
 
 
-@pytest.fixture(params=STORES)
-def store(request):
-    with request.param.open() as store:
+@pytest.fixture
+def store():
+    with FileStore.open() as store:
         yield store
 
 

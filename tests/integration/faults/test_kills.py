@@ -4,24 +4,30 @@ import os
 
 import pytest
 
-from testbed.crashes import STORES, FileStore, Scenario
+from testbed.crashes import STORES, BucketStore, FileStore, Scenario
 
 
 @pytest.mark.parametrize("undo", ["0s", "1h"])
 @pytest.mark.parametrize("stage", ["run", "roll-back", "finish"])
 @pytest.mark.parametrize("backend", STORES)
-def test_a_kill_at_a_storage_write(tmp_path, backend, stage, undo):
-    with backend.open() as store:
-        killed, failures = Scenario(store, tmp_path, undoWindow=undo).crash_everywhere(
-            stage, 10 if stage == "run" else 4
-        )
+def test_a_kill_at_a_storage_write(request, tmp_path, backend, stage, undo):
+    in_run, in_recovery = (10, 4) if backend is FileStore else (3, 1)
+    with backend.open(request) as store:
+        scenario = Scenario(store, tmp_path, undoWindow=undo)
+        killed, failures = scenario.crash_everywhere(stage, in_run if stage == "run" else in_recovery)
+    assert killed and not failures, "\n".join(failures)
+
+
+def test_a_kill_of_a_run_that_copies_nothing(request, tmp_path):
+    with BucketStore.open(request) as store:
+        killed, failures = Scenario(store, tmp_path, offline=True).crash_everywhere("run", 3)
     assert killed and not failures, "\n".join(failures)
 
 
 @pytest.mark.parametrize("backend", STORES)
-def test_a_kill_at_an_api_write(cluster, tmp_path, backend):
-    with backend.open() as store:
-        killed, failures = Scenario(store, tmp_path, cluster).crash_everywhere("run", 4)
+def test_a_kill_at_an_api_write(request, cluster, tmp_path, backend):
+    with backend.open(request) as store:
+        killed, failures = Scenario(store, tmp_path, cluster).crash_everywhere("run", 4 if backend is FileStore else 1)
     assert killed and not failures, "\n".join(failures)
 
 

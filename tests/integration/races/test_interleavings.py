@@ -1,106 +1,49 @@
 """Each race, forced. All cases of a test share one run, each with its own repository and content."""
 
+import random
 import time
-from collections import Counter
-from itertools import combinations_with_replacement, count, islice, pairwise
+from itertools import combinations_with_replacement, count
 
 import pytest
 
 from lowtide_cleaner import layout
 from testbed import images, objects
-from testbed.racing import GONE, WHOLE, Judge, push, push_steps, tiny_image, tiny_layer
-from testbed.stepped_run import LAST_CHECK, LOCKED, LOOKED, MOVED, PLANNED, POINTS, RESTORE, SETTLED
+from testbed.arena import on_both, on_s3
+from testbed.interleavings import SHAPES, Case, clean, condemned, every_split, race
+from testbed.racing import GONE, WHOLE, Judge, push, tiny_image
+from testbed.stepped_run import LAST_CHECK, LINKS_JUDGED, LOCKED, MOVED, PLANNED, RESTORE, SETTLED
 
-AFTER_THE_RUN = "after the run"
-# For each shape of push: how many requests it takes if nothing is moved, and its reference, manifest and source of
-# mounts, given a repository that holds the condemned image `old` as `v1`.
-SHAPES = {
-    "new": (4, lambda home, old: (f"{home}:v2", tiny_image(f"new {home}"), None)),
-    "again": (3, lambda home, old: (f"{home}:v1", old, None)),
-    "reuse": (5, lambda home, old: (f"{home}:v2", tiny_image(f"new {home}", *old.layers), None)),
-    "mount": (5, lambda home, old: (f"{home}-copy:v1", old, home)),
-    "index": (2, lambda home, old: (f"{home}:v2", images.index(old), None)),
-    "move the tag": (2, lambda home, old: (f"{home}:v1", images.index(old), None)),
-}
-without_the_restore = pytest.mark.parametrize("without", [(), (RESTORE, LAST_CHECK)], ids=["whole", "no restore"])
+without_the_restore = pytest.mark.parametrize(
+    ("arena", "without"),
+    [("filesystem", ()), ("filesystem", (RESTORE, LAST_CHECK)), ("s3", ())],
+    ids=["whole", "no restore", "s3"],
+    indirect=["arena"],
+)
 
 
-def condemned(arena, home):
-    old = tiny_image(home, tiny_layer(home))
-    push(arena.registry, f"{home}:v1", old)
-    return old
+def sample(arena, cases, size):
+    """A push to S3 is slow. The soak tries every split."""
+    return cases if arena.storage.renames else random.Random(1).sample(cases, size)
 
 
-def clean(arena, at, without=(), **gc):
-    """Also checks that the run removes what nobody races for."""
-    arena.without, garbage, passed = without, condemned(arena, "cvi/garbage"), []
-    # With `minAge: 0s`, only what was written in the same tick of the storage's clock is young.
-    with arena.storage.lock("test"):
-        written = arena.storage.now()
-    for _ in count():
-        with arena.storage.lock("test"):
-            if arena.storage.now() > written:
-                break
-    result = arena.clean(lambda point: (passed.append(point), at(point)), **gc)
-    assert (result["code"], tuple(passed)) == (0, POINTS), result["log"]
-    assert Judge(arena.registry).state("cvi/garbage", garbage) == GONE
-    return result
-
-
-class Case:
-    """A push that sends its first `requests` requests at the point `first`, and the others at `second`."""
-
-    def __init__(self, arena, home, shape, requests, first, second):
-        self.name, self._schedule = (shape, requests, first, second), [(first, requests), (second, None)]
-        self.push = SHAPES[shape][1](home, condemned(arena, home))
-        self._steps, self.refused = push_steps(arena.registry, *self.push), False
-
-    def at(self, point):
-        try:
-            for when, requests in self._schedule:
-                if when == point:
-                    list(islice(self._steps, requests))
-        except images.PushRefused:
-            self.refused = True
-
-
-def race(arena, cases, without=()):
-    """The cases that were acknowledged and are not whole."""
-    cases = [Case(arena, f"cvi/case{number}", *case) for number, case in enumerate(cases)]
-
-    def at(point):
-        for case in cases:
-            case.at(point)
-
-    clean(arena, at, without)
-    at(AFTER_THE_RUN)
-    judge = Judge(arena.registry, by_size=True)
-    broken = [case.name for case in cases if not case.refused and judge.state(*case.push[:2]) != WHOLE]
-    refused = [case for case in cases if case.refused]
-    for case in refused:
-        push(arena.registry, *case.push)
-    assert {Judge(arena.registry).state(*case.push[:2]) for case in refused} <= {WHOLE}
-    print(f"{len(cases)} cases, refused: {Counter(case.name[0] for case in refused)}")
-    return broken
-
-
+@on_both
 def test_a_push_that_is_split_anywhere_around_any_step_is_whole_or_refused(arena):
-    points = (*POINTS, AFTER_THE_RUN)
-    pairs = [*zip(points, points, strict=True), *pairwise(points), (PLANNED, MOVED)]
-    cases = [
-        (shape, requests, first, second)
-        for shape, (length, _) in SHAPES.items()
-        for first, second in pairs
-        for requests in (range(1, length) if first != second else [0])
-    ]
-    assert race(arena, cases) == []
+    assert race(arena, sample(arena, every_split(arena), 16)) == []
 
 
+@on_s3
+def test_a_push_whose_writes_a_delete_destroys_is_whole(arena):
+    """Between the copy and the delete, and between the look and the delete of manifest links."""
+    assert race(arena, [(shape, 0, point, point) for shape in SHAPES for point in (PLANNED, LINKS_JUDGED)]) == []
+
+
+@on_both
 def test_every_push_on_old_content_breaks_without_the_restore(arena):
     broken = race(arena, [(shape, 0, PLANNED, PLANNED) for shape in SHAPES], (RESTORE, LAST_CHECK))
     assert {name[0] for name in broken} == SHAPES.keys() - {"new"}
 
 
+@on_both
 def test_without_the_restore_the_last_check_still_rolls_the_run_back(arena):
     case, arena.without = Case(arena, "cvi/app", "reuse", 0, PLANNED, PLANNED), (RESTORE,)
 
@@ -114,7 +57,7 @@ def test_without_the_restore_the_last_check_still_rolls_the_run_back(arena):
 @without_the_restore
 def test_a_pod_that_comes_before_the_last_look_keeps_its_image(arena, without):
     named = {}
-    for number, point in enumerate(POINTS[: POINTS.index(LOOKED)]):
+    for number, point in enumerate(arena.points[: arena.points.index(SETTLED) + 1]):
         by_tag, by_digest = condemned(arena, f"cvi/tag{number}"), condemned(arena, f"cvi/digest{number}")
         named[point] = {f"cvi/tag{number}:v1": by_tag, f"cvi/digest{number}@{by_digest.digest}": by_digest}
     names = count()
@@ -132,9 +75,10 @@ def test_a_pod_that_comes_before_the_last_look_keeps_its_image(arena, without):
         )
 
 
+@on_both
 def test_a_tag_that_is_moved_twice_holds_its_last_push(arena):
     pushes = {}
-    for number, points in enumerate(combinations_with_replacement(POINTS, 2)):
+    for number, points in enumerate(sample(arena, list(combinations_with_replacement(arena.points, 2)), 10)):
         old = condemned(arena, f"cvi/app{number}")
         pushes[f"cvi/app{number}:v1"] = list(zip(points, [tiny_image(number, *old.layers), old], strict=True))
 

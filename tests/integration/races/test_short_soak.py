@@ -1,13 +1,17 @@
 """The seed fixes what the clients draw. The machine decides how they interleave."""
 
+from testbed.arena import on_both
 from testbed.race_soak import Soak
 from testbed.stepped_run import LAST_CHECK, RESTORE
 
 
+@on_both
 def test_random_clients_and_pods_lose_nothing(arena):
+    runs = 6 if arena.storage.renames else 2
+
     def is_enough(soak):
         counts = soak.counts
-        return counts["runs that freed space"] >= 6 and counts["runs that restored"] and counts["Pods"]
+        return counts["runs that freed space"] >= runs and counts["runs that restored"] and counts["Pods"]
 
     soak = Soak(arena, seed=1).run(until=lambda soak: is_enough(soak) or soak.counts["runs"] >= 40)
 

@@ -1,10 +1,15 @@
 """Runs on a real S3 server behind a real registry."""
 
+import time
+
 import pytest
 
+from lowtide_cleaner.cluster.rollout import POLL_SECONDS
 from testbed import images
+from testbed.cluster import NAMESPACE
 from testbed.deployment import RegistryDeployment
 from testbed.objects import pod
+from testbed.processes import wait_for
 
 KEPT, GARBAGE = images.multi_arch("kept"), images.multi_arch("garbage")
 
@@ -53,3 +58,29 @@ def test_undo_brings_an_image_back_and_purge_frees_the_rest(registry, bucket, lo
     lowtide("verify", "--deep").expect(0)
     lowtide("uninstall", "--local").expect(0)
     assert bucket.snapshot("lowtide/") == {}
+
+
+def test_a_switch_that_is_reverted_during_the_purge_stops_it(cluster, registry, bucket, lowtide, s3_proxy, filled):
+    lowtide.config["gc"]["mode"], lowtide.config["registry"]["workload"] = "ReadOnly", "deployment/registry"
+    through_the_proxy = {"storage": {"s3": {"regionendpoint": s3_proxy.url}}}
+
+    def revert_and_push(request, forward):
+        if b"/current/link" in request.body:
+            answer, trusted_until = forward(), time.monotonic() + POLL_SECONDS
+            cluster.api.patch(workload.get(), {"spec": {"template": original}})
+            wait_for(
+                lambda: [p["metadata"]["name"] for p in cluster.api.list("Pod", NAMESPACE)] == ["registry-2"], "a Pod"
+            )
+            images.push(registry, "cvi/gone:1", GARBAGE)
+            wait_for(lambda: time.monotonic() > trusted_until, "as long as a real Pod takes at the least")
+            return answer
+        return None
+
+    s3_proxy.on(r"^POST .*\?delete", revert_and_push)
+    with RegistryDeployment(cluster, registry) as workload:
+        original = workload.get()["spec"]["template"]
+        assert "read-only switch" in lowtide("gc", "auto-cleanup", registry=through_the_proxy).expect(1).stderr
+        images.assert_pulls(registry, "cvi/gone:1", "cvi/app:kept")
+        lowtide("gc", "auto-cleanup", gc={"minAge": "1h"}).expect(0)
+    images.assert_pulls(registry, "cvi/gone:1", "cvi/app:kept")
+    assert bucket.snapshot("lowtide/runs/") == {}

@@ -4,6 +4,7 @@ Blob data is copied. A link needs no copy, as the journal says what it held. `he
 been deleted from the registry's tree, and is written before any is.
 """
 
+import logging
 from typing import TYPE_CHECKING
 
 from lowtide_cleaner import layout, records
@@ -16,6 +17,8 @@ from lowtide_cleaner.storage.s3.keys import History, Keys
 
 if TYPE_CHECKING:
     from lowtide_cleaner.storage.s3 import S3Storage
+
+log = logging.getLogger(__name__)
 
 _RESTORE_ORDER = (BLOB, LAYER, MANIFEST, TAG)
 
@@ -52,6 +55,11 @@ class CopyQuarantine:
         with progress("Copying into quarantine", len(blobs)) as advance:
             for _ in in_parallel(copy, blobs):
                 advance(1)
+        # A copy can fail after its answer has begun with 200.
+        sizes = {entry.key: entry.size for entry in self._bucket.entries(f"{self._folder}/")}
+        for number in blobs:
+            if sizes.get(self._copy_of(number)) != self._storage.keys.blobs[items[number].name].size:
+                self._uncopied.setdefault(number, Damage(items[number].file, "the blob's copy is missing or short"))
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         damage = [problem for number, problem in self._uncopied.items() if number in items]
@@ -61,7 +69,7 @@ class CopyQuarantine:
             return set(moving), damage
         waiting = (UPLOAD, MANIFEST) if self._racing else (UPLOAD,)
         self._in_place = {number for number in moving if items[number].kind in waiting}
-        self._record(moving)
+        self._record(moving, guard)
         failed, now = set[int](), moving - self._in_place
         for kind in (TAG, MANIFEST, LAYER, BLOB):
             part = {number: items[number] for number in _of_kind(items, kind) if number in now}
@@ -76,15 +84,15 @@ class CopyQuarantine:
     def in_place(self) -> set[int]:
         return self._in_place
 
-    def finish_move(self, items: Items, guard: Guard) -> set[int] | None:
+    def finish_move(self, items: Items, guard: Guard) -> tuple[set[int], list[Damage]] | None:
         """Deletes the manifest links whose data is gone. A push that writes one now has to write the data first."""
         links = {number: items[number] for number in _of_kind(items, MANIFEST) if number in self._in_place}
         if self._direct or not links:
             return None
         self._in_place -= links.keys()
         spared = {number for number, item in links.items() if self._has_data(item)}
-        spared |= self._delete({number: links[number] for number in links.keys() - spared}, guard).keys()
-        return spared
+        failures = self._delete({number: links[number] for number in links.keys() - spared}, guard)
+        return spared | failures.keys(), list(failures.values())
 
     def contents(self) -> set[int]:
         if self._held is None:
@@ -116,21 +124,20 @@ class CopyQuarantine:
         def put_back(number: int) -> None:
             guard()
             item = items[number]
-            if item.mtime == HOLLOW or self._bucket.size(item.file) is not None:
-                return
             if item.kind == TAG:
                 self._restore_tag(item)
-            elif item.kind != BLOB:
+            elif item.kind == BLOB:
+                self._restore_blob(number, item)
+            elif number not in self._in_place or self._storage.exists(item.file):
+                # Also one that never left, or an image could go before its signature's tag, which is now young.
                 self._bucket.put(item.file, (item.target or item.name).encode())
-            elif (size := self._bucket.size(self._copy_of(number))) is not None:
-                self._bucket.copy(self._copy_of(number), item.file, size)
 
         if not items:
             return
         for kind in () if self._direct else _RESTORE_ORDER:
-            list(in_parallel(put_back, [number for number in _of_kind(items, kind) if number not in self._in_place]))
+            list(in_parallel(put_back, [number for number in _of_kind(items, kind) if items[number].mtime != HOLLOW]))
         self._in_place -= items.keys()
-        self._record(self.contents() - items.keys())
+        self._record(self.contents() - items.keys(), guard)
         if not self._direct:
             self._bucket.delete([self._copy_of(number) for number in _of_kind(items, BLOB)])
 
@@ -158,8 +165,9 @@ class CopyQuarantine:
         if not self._direct:
             self._storage.remove_folder(self._folder)
 
-    def _record(self, numbers: set[int]) -> None:
+    def _record(self, numbers: set[int], guard: Guard) -> None:
         if not self._direct:
+            guard()
             records.write_record(self._storage, self._list, {"numbers": sorted(numbers)})
         self._held = set(numbers)
 
@@ -168,16 +176,38 @@ class CopyQuarantine:
         failed = self._bucket.delete(list(keys), guard).failed
         return {keys[key]: Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()}
 
+    def _restore_blob(self, number: int, item: Item) -> None:
+        if self._storage.exists(item.file):
+            return
+        if (size := self._bucket.size(self._copy_of(number))) is None:
+            log.error("%s cannot be put back, as someone has deleted its copy. Run `lowtide verify`", item.name)
+        else:
+            self._bucket.copy(self._copy_of(number), item.file, size)
+
     def _restore_tag(self, item: Item) -> None:
-        """A push may land between the look and the write. Its history entry comes first, and shows it."""
-        written = ""
+        """A push may land between the look and the write. Its history entry comes first, and shows it.
+
+        So a tag that is there is checked too: a run may have died between writing over a push and seeing that.
+        """
+        content = self._storage.read(item.file)
+        held = layout.link_target(content or b"")
         while True:
-            keys = Keys().add(self._bucket.entries(f"{layout.folder_of(TAG, item.repository, item.name)}/index/"))
-            target = _last_push(item, keys.histories[item.repository, item.name]).target
-            if target == written:
+            history = self._pushes_since(item)
+            last = _last_push(item, history)
+            pushed = history.get(held, item.mtime if held == item.target else last.mtime)
+            if (content is not None and pushed >= last.mtime) or (held and held == last.target):
                 return
-            self._bucket.put(item.file, target.encode())
-            written = target
+            self._bucket.put(item.file, last.target.encode())
+            content, held = None, last.target
+
+    def _pushes_since(self, tag: Item) -> History:
+        """Without those whose manifest a later run has taken."""
+        keys = Keys().add(self._bucket.entries(f"{tag.folder}/index/"))
+        return {
+            digest: mtime
+            for digest, mtime in keys.histories[tag.repository, tag.name].items()
+            if mtime > tag.mtime and self._storage.exists(layout.file_of(MANIFEST, tag.repository, digest))
+        }
 
     def _has_data(self, item: Item) -> bool:
         return (item.target or item.name) in self._storage.keys.blobs
