@@ -110,6 +110,12 @@ class Inventory:
     # Some links could not even be listed. They might need any blob, so none may go.
     blind: bool = False
 
+    def drop_listing(self) -> None:
+        """Makes room for its successor, whoever still holds it. Only the manifests and repositories' names stay."""
+        self.blobs = set()
+        for repository in self.repositories.values():
+            repository.tags, repository.manifests, repository.layers = {}, {}, {}
+
     def repository(self, name: str) -> Repository:
         if name not in self.repositories:
             self.repositories[name] = Repository(name)

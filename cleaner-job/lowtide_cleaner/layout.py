@@ -1,6 +1,7 @@
 """Where distribution keeps things, relative to the root of its storage, and what names it accepts."""
 
 import re
+from sys import intern
 from typing import Final, NamedTuple
 
 V2 = "docker/registry/v2"
@@ -73,13 +74,13 @@ def file_of(kind: str, repository: str, name: str) -> str:
 
 
 def blob_file(digest: str) -> str:
-    return file_of(BLOB, "", digest)
+    return f"{folder_of(BLOB, '', digest)}/data"
 
 
 def link_target(content: bytes) -> str:
     """The digest in a link, or "" if the registry would find none there."""
     text = content.decode("latin-1")
-    return text if is_digest(text) else ""
+    return intern(text) if is_digest(text) else ""
 
 
 def image_name(repository: str, tag: str | None, digest: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from sys import intern
 from typing import Any, NamedTuple
 
 from lowtide_cleaner.layout import DIGEST_PATTERN, is_digest
@@ -25,6 +26,10 @@ _MEDIA_TYPES = {
 _FIELDS = {"config", "layers", "manifests", "blobs", "fsLayers", "subject"}
 _FOLDED_FIELDS = {field.casefold() for field in _FIELDS}
 _DECISIVE_FIELDS = _FOLDED_FIELDS | {"digest", "blobsum", "mediatype"}
+_LISTS = _FIELDS - {"subject"}
+# No two of these differ only by case.
+_USUAL_KEYS = _FIELDS | {"schemaVersion", "mediaType", "digest", "size", "annotations", "platform"}
+_HASHES = {"sha256": hashlib.sha256, "sha384": hashlib.sha384, "sha512": hashlib.sha512}
 # BuildKit's cache is an index whose entries are layers and a config.
 _NOT_A_MANIFEST = re.compile("layer|rootfs|config").search
 # cosign's `sha256-<hex>.sig` and the like, and the OCI fallback's bare `sha256-<hex>`.
@@ -58,11 +63,11 @@ def parse(digest: str, data: bytes) -> Manifest | Unreadable:
     """`data` may be cut off after MAX_MANIFEST_BYTES + 1."""
     if len(data) > MAX_MANIFEST_BYTES:
         problem = "the manifest is larger than the limit of 8 MiB"
-    elif hashlib.new(digest[:6], data).hexdigest() != digest[7:]:
+    elif _HASHES[digest[:6]](data).hexdigest() != digest[7:]:
         problem = "the manifest's data does not match its digest"
     else:
         try:
-            return _references(json.loads(data, object_pairs_hook=_unambiguous))
+            return _references(_decode(data.decode()))
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
             problem = "the manifest is not valid JSON"
         except (ValueError, TypeError, KeyError, AttributeError):
@@ -78,17 +83,23 @@ def subject_of_tag(tag: str) -> str:
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """The registry's parser ignores case and merges a repeated field, so it might follow another digest."""
+    fields = dict(pairs)
+    if len(fields) == len(pairs) and _USUAL_KEYS.issuperset(fields):
+        return fields
     names = [name for key, _ in pairs if (name := key.casefold()) in _DECISIVE_FIELDS]
     if len(set(names)) < len(names):
         raise ValueError
-    return dict(pairs)
+    return fields
+
+
+_decode = json.JSONDecoder(object_pairs_hook=_unambiguous).decode
 
 
 def _references(document: Any) -> Manifest:
     keys = document.keys()
     # The registry's parser ignores case, so it would follow a `Layers` that this one passes over.
-    misspelt = any(key.casefold() in _FOLDED_FIELDS for key in keys - _FIELDS)
-    if misspelt or not keys & (_FIELDS - {"subject"}) or document.get("mediaType", "") not in _MEDIA_TYPES:
+    misspelt = not _USUAL_KEYS.issuperset(keys) and any(key.casefold() in _FOLDED_FIELDS for key in keys - _FIELDS)
+    if misspelt or _LISTS.isdisjoint(keys) or document.get("mediaType", "") not in _MEDIA_TYPES:
         raise ValueError
     if document.get("schemaVersion", 2) not in (1, 2):
         raise ValueError
@@ -102,7 +113,8 @@ def _references(document: Any) -> Manifest:
     subject = "" if document.get("subject") is None else document["subject"]["digest"]
     if not all(map(is_digest, blobs + children)) or (subject != "" and not is_digest(subject)):
         raise ValueError
-    return Manifest(tuple(blobs), tuple(children), subject, tuple(e["digest"] for e in layers if e.get("urls")))
+    foreign = [layer["digest"] for layer in layers if layer.get("urls")]
+    return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign))
 
 
 def _entries(document: dict[str, Any], key: str) -> list[Any]:

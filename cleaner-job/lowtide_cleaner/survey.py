@@ -1,9 +1,10 @@
 """Reading a store: its links, then the manifests behind them."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
-from lowtide_cleaner import manifests
+from lowtide_cleaner import manifests, second_core
 from lowtide_cleaner.inventory import EMPTY_LINK, Inventory
 from lowtide_cleaner.manifests import MAX_INDEX_DEPTH, MAX_MANIFEST_BYTES, Manifest, Unreadable
 from lowtide_cleaner.progress import progress
@@ -12,6 +13,7 @@ from lowtide_cleaner.storage import Storage
 ReadBlobs = Callable[[Collection[str], int], Iterator[tuple[str, bytes | OSError]]]
 # Far longer than the registry takes between truncating a link and writing it.
 _REWRITE_SECONDS = 0.05
+_WORTH_SHARING = 1000
 
 
 def scan(storage: Storage) -> Inventory:
@@ -21,7 +23,9 @@ def scan(storage: Storage) -> Inventory:
     if any(damage.path.endswith("/link") for damage in inventory.damage):
         time.sleep(_REWRITE_SECONDS)
         with progress("Reading repositories again") as advance:
-            before, inventory = set(inventory.damage), storage.scan(advance)
+            before = set(inventory.damage)
+            del inventory
+            inventory = storage.scan(advance)
         # A busy registry is rewriting another by now. That one keeps all it might need, but is no damage.
         inventory.damage = [found for found in inventory.damage if found in before or found.problem != EMPTY_LINK]
     return inventory
@@ -32,16 +36,16 @@ def survey(storage: Storage, known: Inventory | None = None) -> Inventory:
     inventory = scan(storage)
     if known:
         inventory.manifests = known.manifests
-    read_manifests(inventory, storage.read_blobs)
+    read_manifests(inventory, storage.read_blobs, storage.is_local)
     return inventory
 
 
-def read_manifests(inventory: Inventory, read: ReadBlobs) -> None:
+def read_manifests(inventory: Inventory, read: ReadBlobs, may_fork: bool = False) -> None:
     """Every manifest that is linked or tagged, and their children at any depth."""
     wanted: set[str] = set()
     for repository in inventory.repositories.values():
         wanted |= repository.manifest_digests()
-    _read_with_children(inventory, wanted, read)
+    _read_with_children(inventory, wanted, read, may_fork)
 
 
 def read_named_blobs(inventory: Inventory, digests: Iterable[str], read: ReadBlobs) -> None:
@@ -53,17 +57,22 @@ def read_named_blobs(inventory: Inventory, digests: Iterable[str], read: ReadBlo
             del inventory.unreadable[digest]
 
 
-def _read_with_children(inventory: Inventory, wanted: set[str], read: ReadBlobs) -> None:
+def _read_with_children(inventory: Inventory, wanted: set[str], read: ReadBlobs, may_fork: bool = False) -> None:
+    def parsed(digests: Sequence[str]) -> Iterator[tuple[str, bool, tuple[Any, ...]]]:
+        for digest, data in read(digests, MAX_MANIFEST_BYTES + 1):
+            found = _parse(digest, data)
+            yield digest, isinstance(found, Manifest), tuple(found)
+
     level, seen = wanted, set(wanted)
     while level:
         unread = [digest for digest in level if digest not in inventory.manifests]
         with progress("Reading manifests", len(unread)) as advance:
-            for digest, data in read(unread, MAX_MANIFEST_BYTES + 1):
-                manifest = _parse(digest, data)
-                if isinstance(manifest, Manifest):
-                    inventory.manifests[digest] = manifest
+            results = second_core.share(parsed, unread, _WORTH_SHARING) if may_fork else parsed(unread)
+            for digest, readable, fields in results:
+                if readable:
+                    inventory.manifests[digest] = Manifest(*fields)
                 else:
-                    inventory.unreadable[digest] = manifest
+                    inventory.unreadable[digest] = Unreadable(*fields)
                 advance(1)
         level = {child for digest in level if (found := inventory.manifests.get(digest)) for child in found.children}
         level -= seen

@@ -45,12 +45,14 @@ class Sweep:
         surroundings, quarantine = self._surroundings, self._journal.quarantine
         racing = surroundings.races(self._storage)
         quarantine.prepare(self._journal.select(self.going), racing, undo, self._guard)
+        # Before the window, which then needs no mark unless more comes into use.
+        self._spare_what_came_into_use()
         if (surroundings.drain() or stale) and surroundings.takes_writes:
+            self._inventory.drop_listing()
             self._inventory = survey.survey(self._storage, self._inventory)
             self._unchanged = rescue.unchanged_in_place(self._inventory, self._journal.select(self.going))
             self._usage_version = -1
-        if self._usage_has_grown():
-            self.going -= self._needed()
+        self._spare_what_came_into_use()
         complete = self._move()
         settled = time.monotonic() + settle
         surroundings.enter(Phase.SETTLING)
@@ -63,7 +65,9 @@ class Sweep:
         surroundings.refresh_usage(thorough=True)
         if racing or not complete:
             self._look()
-        if (staying := quarantine.finish_move(self._journal.select(self.going), self._guard)) is not None:
+        if finished := quarantine.finish_move(self._journal.select(self.going), self._guard):
+            staying, damage = finished
+            self.damage += damage
             self._journal.put_back(staying, self._lock_guard)
             self.going -= staying
             self._look()
@@ -72,6 +76,10 @@ class Sweep:
         for _ in range(_LAST_LOOKS):
             if self._usage_has_grown():
                 self._restore()
+
+    def _spare_what_came_into_use(self) -> None:
+        if self._usage_has_grown():
+            self.going -= self._needed()
 
     def _check(self) -> list[Damage]:
         if self._usage_has_grown():
@@ -95,6 +103,7 @@ class Sweep:
     def _look(self) -> None:
         """Reads the store afresh, and restores what it needs."""
         items, before = self._journal.select(self.going), self._inventory
+        before.drop_listing()
         self._inventory = inventory = survey.scan(self._storage)
         if not inventory.repositories and before.repositories.keys() - set(self._journal.emptied):
             raise Refused("NoRepositories", "The storage's repositories have vanished. Check that it is all there.")

@@ -1,9 +1,11 @@
 """`python -m benchmarks [NAME…]` runs the named benchmarks, or all."""
 
 import argparse
+import compileall
 import importlib
 
 from benchmarks import measuring
+from testbed import PROJECT
 
 NAMES = ("filesystem", "scale", "window", "s3", "pods", "webhook", "resume")
 
@@ -18,6 +20,9 @@ def main():
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     measuring.rounds = arguments.rounds
+    # As pip does on installing.
+    for package in ("shared", "cleaner-job", "webhook"):
+        compileall.compile_dir(PROJECT / package, quiet=1)
     for name in arguments.names or NAMES:
         print(f"\n== {name}", flush=True)
         importlib.import_module(f"benchmarks.{name}").run()

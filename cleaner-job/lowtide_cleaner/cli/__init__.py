@@ -1,5 +1,6 @@
 """The `lowtide` command. Each subcommand's module is imported when it is called, as the imports are slow."""
 
+import gc as cycles  # Here, `gc` is the subcommand's module.
 import importlib
 
 import click
@@ -40,3 +41,6 @@ def main() -> None:
 
     Exit codes: 0 done, 1 failed, 2 bad usage or config, 3 refused with nothing deleted, 4 done but damage found.
     """
+    # An inventory is millions of objects without a cycle. By default Python would search them again and again.
+    cycles.freeze()
+    cycles.set_threshold(200_000)

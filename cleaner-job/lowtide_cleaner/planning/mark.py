@@ -96,8 +96,14 @@ def mark_repository(
             digests[digest] = why
             if manifest := manifests.get(digest):
                 as_child, as_blob = ("child", digest), ("blob", digest)
-                pending += [(child, as_child) for child in manifest.children]
-                pending += [(blob, as_blob) for blob in manifest.blobs if blob not in digests]
+                for child in manifest.children:
+                    pending.append((child, as_child))
+                for blob in manifest.blobs:
+                    if aliases or blob in manifests or blob in referrers:
+                        pending.append((blob, as_blob))
+                    elif blob not in digests:
+                        # It leads to nothing more.
+                        digests[blob] = as_blob
             if aliases:
                 pending += [(b if a == digest else a, why) for a, b in aliases.items() if digest in (a, b)]
             if digest in referrers:

@@ -98,6 +98,8 @@ def make_plan(
 
     for name in sorted(inventory.repositories.keys() - marks.frozen):
         repository = inventory.repositories[name]
+        if name not in marks.going and not repository.odd.hollow and not repository.odd.uploads and repository.size():
+            continue
         items = list(_items(repository, marks, rules.cutoff))
         covered: set[str] = set()
         if going := marks.going.get(name):

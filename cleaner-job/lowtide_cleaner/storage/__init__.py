@@ -37,8 +37,8 @@ class Quarantine(Protocol):
     def in_place(self) -> set[int]:
         """Those that count as moved, but still lie in the registry's tree."""
 
-    def finish_move(self, items: Items, guard: Guard) -> set[int] | None:
-        """Moves what had to wait for a look. Returns which of those stay, or None if nothing had to wait."""
+    def finish_move(self, items: Items, guard: Guard) -> tuple[set[int], list[Damage]] | None:
+        """Moves what had to wait for a look. Returns which stay and what failed, or None if nothing had to wait."""
 
     def contents(self) -> set[int]: ...
 
@@ -67,6 +67,8 @@ class Storage(Protocol):
     location: str
     # Whether it can rename, which takes along what a racing push writes.
     renames: bool
+    # Whether reading it needs no connection, so that a forked process can.
+    is_local: bool
 
     @property
     def keeps_deleted(self) -> bool:

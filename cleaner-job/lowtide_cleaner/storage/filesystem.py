@@ -36,7 +36,7 @@ _FIXED_FOLDERS = (
 
 
 class FilesystemStorage:
-    renames, keeps_deleted = True, False
+    renames, is_local, keeps_deleted = True, True, False
 
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
@@ -163,15 +163,17 @@ class FilesystemStorage:
         for item in items:
             if item.kind == MANIFEST:
                 removed[item.repository].add(item.name)
-        base = self._path(layout.REPOSITORIES)
+        base, real = self._path(layout.REPOSITORIES), set[str]()
+        emptied = []
         for name in repositories:
             guard()
             # What is left behind is untidy, and no more.
             with suppress(OSError):
-                parts = (f"{base}/{name}/{part}" for part in ("_manifests", "_layers", "_uploads"))
-                if all(folders.is_real(part) and folders.remove_empty_tree(part) for part in parts):
-                    folders.remove_empty_parents(f"{base}/{name}/_layers", base)
+                if folders.remove_empty_repository(folders.require_real(f"{base}/{name}", real)):
+                    emptied.append(name)
                     removed.pop(name, None)
+        for name in {name.rpartition("/")[0]: name for name in emptied}.values():
+            folders.remove_empty_parents(f"{base}/{name}", base)
         for name, digests in removed.items():
             guard()
             with suppress(OSError):
@@ -257,10 +259,10 @@ class FilesystemStorage:
         for tag in self.children(tags):
             history = f"{tags}/{tag}/index/sha256"
             for name in self.children(history):
-                entry = self._path(f"{history}/{name}")
-                revision = self._path(layout.folder_of(MANIFEST, repository, f"sha256:{name}"))
-                if f"sha256:{name}" in digests and folders.is_real(entry) and not os.path.lexists(revision):
-                    folders.remove_known(entry)
+                if (digest := f"sha256:{name}") in digests:
+                    entry = self._path(f"{history}/{name}")
+                    if folders.is_real(entry) and not self.exists(layout.folder_of(MANIFEST, repository, digest)):
+                        folders.remove_known(entry)
 
     def _lock_holder(self) -> str:
         with suppress(OSError, ValueError, KeyError, TypeError):

@@ -13,6 +13,14 @@ WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
 _DEEPEST = 8
 # Sticky, yet only its owner may write: nobody sets that, so it marks a folder that a killed run had not handed over.
 _UNFINISHED = 0o1755
+_SKELETON = (
+    "_manifests/revisions/sha256",
+    "_manifests/tags",
+    "_manifests/revisions",
+    "_manifests",
+    "_layers/sha256",
+    "_layers",
+)
 
 
 def require_real(path: str, known: set[str] | None = None) -> str:
@@ -20,9 +28,11 @@ def require_real(path: str, known: set[str] | None = None) -> str:
     known = set() if known is None else known
     step, steps = path, []
     while step and step not in known:
-        with suppress(FileNotFoundError):
+        try:
             if stat.S_ISLNK(os.lstat(step).st_mode):
                 raise OSError(errno.ELOOP, "A symbolic link, which Lowtide does not follow", step)
+        except FileNotFoundError:
+            pass
         steps.append(step)
         step = step.rpartition("/")[0]
     known.update(steps)
@@ -93,7 +103,25 @@ def remove_empty_parents(path: str, up_to: str) -> None:
         pass
 
 
-def remove_empty_tree(path: str, depth: int = _DEEPEST) -> bool:
+def remove_empty_repository(folder: str) -> bool:
+    """Whether its own folders are gone. The one of its name stays if it holds other repositories."""
+    # As a sweep leaves it, it goes without a listing. rmdir follows no link at the end of a path.
+    with suppress(OSError):
+        for part in ("_manifests", "_manifests/revisions", "_layers"):
+            if not stat.S_ISDIR(os.lstat(f"{folder}/{part}").st_mode):
+                return False
+        for part in _SKELETON:
+            os.rmdir(f"{folder}/{part}")
+        remove_if_empty(f"{folder}/_uploads")
+        os.rmdir(folder)
+        return True
+    parts = (f"{folder}/{part}" for part in ("_manifests", "_layers", "_uploads"))
+    if emptied := all(not os.path.islink(part) and _remove_empty_tree(part) for part in parts):
+        remove_if_empty(folder)
+    return emptied
+
+
+def _remove_empty_tree(path: str, depth: int = _DEEPEST) -> bool:
     if not depth:
         return False
     try:
@@ -101,7 +129,7 @@ def remove_empty_tree(path: str, depth: int = _DEEPEST) -> bool:
             below = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
     except FileNotFoundError:
         return True
-    emptied = all(remove_if_empty(folder) or remove_empty_tree(folder, depth - 1) for folder in below)
+    emptied = all(remove_if_empty(folder) or _remove_empty_tree(folder, depth - 1) for folder in below)
     return emptied and remove_if_empty(path)
 
 

@@ -16,7 +16,7 @@ from lowtide_cleaner.inventory import Damage, Link
 from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Guard, Items
-from lowtide_cleaner.storage.folders import make_folders, remove_known, require_real, sync_folder
+from lowtide_cleaner.storage.folders import make_folders, remove_if_empty, remove_known, require_real, sync_folder
 from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
 from lowtide_cleaner.storage.walk import read_file, read_link
 
@@ -44,8 +44,10 @@ class RenameQuarantine:
         for number, item in items.items():
             guard()
             try:
-                require_real(f"{self._root}/{item.folder}".rpartition("/")[0], real)
-                self._reserve.spending(partial(os.rename, f"{self._root}/{item.folder}", f"{self._folder}/{number}"))
+                source = f"{self._root}/{item.folder}"
+                if (parent := source.rpartition("/")[0]) not in real:
+                    require_real(parent, real)
+                self._reserve.spending(partial(os.rename, source, f"{self._folder}/{number}"))
                 moved.add(number)
             except FileNotFoundError:
                 pass
@@ -89,16 +91,19 @@ class RenameQuarantine:
         sync_folder(self._folder)
 
     def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
-        freed, damage, real = 0, [], set[str]()
+        freed, damage, real = 0, [], self._real_folders()
         for number, item in items.items():
             guard()
             folder = f"{self._folder}/{number}"
             try:
-                require_real(folder, real)
+                if str(number) not in real:
+                    require_real(folder)
                 if item.kind != TAG:
-                    with suppress(FileNotFoundError):
+                    try:
                         os.unlink(f"{folder}/{layout.FILES[item.kind]}")
                         freed += item.size
+                    except FileNotFoundError:
+                        pass
                 self._remove_rest(folder, item)
             except OSError as error:
                 damage.append(Damage(folder[len(self._root) + 1 :], f"the folder cannot be deleted: {error.strerror}"))
@@ -112,14 +117,18 @@ class RenameQuarantine:
             else:
                 os.rmdir(self._folder)
 
+    def _real_folders(self) -> set[str]:
+        """One listing saves a look at each."""
+        with suppress(OSError), os.scandir(require_real(self._folder)) as entries:
+            return {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+        return set()
+
     def _remove_rest(self, folder: str, item: Item) -> None:
-        if item.kind != TAG:
-            with suppress(OSError):
-                return os.rmdir(folder)
+        if item.kind != TAG and remove_if_empty(folder):
+            return
         if not remove_known(folder):
             log.warning("Left alone: unknown files in %s", item.folder)
             self._put_back(folder, item)
-        return None
 
     def _put_back(self, source: str, item: Item) -> str:
         target = f"{self._root}/{item.folder}"

@@ -3,9 +3,10 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from sys import intern
 
-from lowtide_cleaner import layout
+from lowtide_cleaner import layout, second_core
 from lowtide_cleaner.inventory import EMPTY_LINK, Damage, Inventory, Link, Repository, Stat
 from lowtide_cleaner.layout import FOLDERS, LAYER, MANIFEST, TAG, UPLOAD
 from lowtide_cleaner.progress import Advance
@@ -16,6 +17,10 @@ _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # All that the registry writes in an item's folder, besides digests' folders and temporary files.
 _KNOWN_FILES = ("link", "data", "startedat")
 _KNOWN_FOLDERS = ("current", "index", "hashstates", *layout.ALGORITHMS)
+_WORTH_SHARING = 32
+
+# A repository's tags, with their targets and times, and the times of its manifest links and its layer links.
+_Links = tuple[dict[str, tuple[str, int]], dict[str, int], dict[str, int]]
 
 
 def read_file(path: str, limit: int) -> tuple[bytes, os.stat_result]:
@@ -64,6 +69,61 @@ def is_known(entry: os.DirEntry[str]) -> bool:
     return known and entry.is_file(follow_symlinks=False)
 
 
+class _Unusual(Exception):
+    pass
+
+
+def _skim(folders: Iterable[str]) -> Iterator[tuple[str, _Links | None]]:
+    """The quick way through a repository that holds only sound links. Any other gets None, and is left to `Walk`."""
+    for folder in folders:
+        try:
+            yield folder, _sound_links(folder)
+        except (_Unusual, OSError):
+            yield folder, None
+
+
+def _sound_links(folder: str) -> _Links:
+    parts = _only_folders(folder)
+    if "_uploads" in parts and not _only_folders(f"{folder}/_uploads"):
+        parts.remove("_uploads")
+    if parts != {"_layers", "_manifests"} or _only_folders(f"{folder}/_manifests") != {"revisions", "tags"}:
+        raise _Unusual
+    # In the order of `Walk._repository`.
+    tags = {}
+    for name in _only_folders(f"{folder}/_manifests/tags"):
+        link, problem = read_link(f"{folder}/_manifests/tags/{name}", TAG, name)
+        if problem or not link or not layout.is_tag(name):
+            raise _Unusual
+        tags[name] = link.target, link.mtime
+    if not (manifests := _sound_digest_links(f"{folder}/_manifests/revisions")):
+        raise _Unusual
+    return tags, manifests, _sound_digest_links(f"{folder}/_layers")
+
+
+def _sound_digest_links(folder: str) -> dict[str, int]:
+    if _only_folders(folder) != {"sha256"}:
+        raise _Unusual
+    times = {}
+    for entry in list(os.scandir(f"{folder}/sha256")):
+        digest = intern(f"sha256:{entry.name}")
+        if not entry.is_dir(follow_symlinks=False) or not layout.is_digest(digest):
+            raise _Unusual
+        status = os.lstat(f"{entry.path}/link")
+        if status.st_size != _SHA256_LINK_BYTES or not stat.S_ISREG(status.st_mode):
+            raise _Unusual
+        times[digest] = status.st_mtime_ns
+    return times
+
+
+def _only_folders(folder: str) -> set[str]:
+    names = set()
+    for entry in list(os.scandir(folder)):
+        if not entry.is_dir(follow_symlinks=False):
+            raise _Unusual
+        names.add(entry.name)
+    return names
+
+
 class Walk:
     def __init__(self, root: str, inventory: Inventory) -> None:
         self._root, self._inventory = root, inventory
@@ -80,25 +140,23 @@ class Walk:
                 for name, folder in self._blob_folders(shard):
                     digest = f"{algorithm}:{name}"
                     if name[:2] == prefix and layout.is_digest(digest):
-                        found.add(digest)
+                        found.add(intern(digest))
                     else:
                         self._unknown(folder)
 
     def repositories(self, advance: Advance) -> None:
         base = f"{self._root}/{layout.REPOSITORIES}"
-        pending = [base]
-        while pending:
-            folder = pending.pop()
-            repository = Repository(folder[len(base) + 1 :])
-            parts = {}
-            for name, path in self._folders(folder, repository):
-                if name in ("_manifests", "_layers", "_uploads"):
-                    parts[name] = path
+        below = [base]
+        while level := below:
+            below = []
+            for folder, links in second_core.share(_skim, level, _WORTH_SHARING):
+                name = folder[len(base) + 1 :]
+                if links and layout.is_repository(name):
+                    tags = {tag: Link(*link) for tag, link in links[0].items()}
+                    self._inventory.repositories[name] = Repository(name, tags, links[1], links[2])
                 else:
-                    pending.append(path)
-            if parts:
-                self._repository(repository, parts)
-                advance(1)
+                    below += self._look_into(folder, Repository(name))
+                advance(name in self._inventory.repositories)
 
     def stat_folder(self, folder: str, repository: Repository | None = None) -> Stat | None:
         """An upload, or a folder that lacks its file. None if it must be left alone."""
@@ -122,6 +180,13 @@ class Walk:
 
     def damage(self, path: str, problem: str) -> None:
         self._inventory.damage.append(Damage(path[len(self._root) + 1 :], problem))
+
+    def _look_into(self, folder: str, repository: Repository) -> list[str]:
+        """Returns the folders in it that may be other repositories."""
+        below = dict(self._folders(folder, repository))
+        if parts := {name: below.pop(name) for name in ("_manifests", "_layers", "_uploads") if name in below}:
+            self._repository(repository, parts)
+        return list(below.values())
 
     def _repository(self, repository: Repository, parts: dict[str, str]) -> None:
         # Tags, then manifests, then layers: the reverse of a push, so that none is seen without the next.
@@ -170,7 +235,7 @@ class Walk:
                 self._unknown(below, repository)
                 continue
             for name, path in self._folders(below, repository):
-                digest = f"{algorithm}:{name}"
+                digest = intern(f"{algorithm}:{name}")
                 if layout.is_digest(digest):
                     self._link(repository, kind, digest, path)
                 else:

@@ -81,7 +81,7 @@ def fail(path):
 @pytest.mark.parametrize("name", ["scandir", "listdir", "lstat", "open", "fstat", "read"])
 def test_an_io_error_at_any_read_loses_nothing(root, monkeypatch, name):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(FilesystemStorage, "set_room_aside", lambda _: None)
+    monkeypatch.setattr(FilesystemStorage, "housekeep", lambda *_: None)
     kept = images.snapshot(images.repository_path(root, "app"))
     for number in count():
         copy = shutil.copytree(root, root.parent / "copy")
