@@ -1,6 +1,8 @@
 """Pushes, pauses, deaths and other collectors at chosen requests of a run."""
 
+import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partialmethod
@@ -16,7 +18,9 @@ from lowtide_cleaner.undo.purging import purge_runs
 from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.interleavings import SHAPES
+from testbed.processes import wait_for
 from testbed.racing import GONE, WHOLE, Judge, push, tiny_image, tiny_layer
+from testbed.s3_proxy import Answer
 
 KEPT, OLD, NEW = (tiny_image(name, tiny_layer(name)) for name in ("kept", "old", "new"))
 TAG = layout.file_of(layout.TAG, "app", "v1")
@@ -127,6 +131,23 @@ def test_undo_does_not_take_a_removed_image_in_a_tags_history_for_a_push(registr
     crash()
     restore_images(collect.storage(), "test", [f"app:v1@{OLD.digest}"])
     assert Judge(registry).state("app:v1", OLD) == WHOLE
+
+
+def test_a_racing_push_is_seen_with_whole_seconds_and_opaque_etags(registry, s3_proxy, collect, once):
+    """As Amazon lists a bucket that is encrypted with KMS."""
+
+    def as_amazon(_, forward):
+        body = re.sub(rb"\.\d+Z</LastModified>", b".000Z</LastModified>", forward().body)
+        return Answer(200, re.sub(rb"<ETag>.*?</ETag>", b"<ETag>0123</ETag>", body))
+
+    collect.write({"app:v2": OLD, "app:garbage": (garbage := tiny_image("garbage"))})
+    written = int(time.time())
+    wait_for(lambda: time.time() > written + 1, "the next second")
+    s3_proxy.on("list-type=2", as_amazon)
+    once(Bucket, "delete", TAG, before=lambda: (push(registry, "app:v1", NEW), push(registry, "app:v2", OLD)))
+    collect("app:kept")
+    cases = {"app:kept": KEPT, "app:v1": NEW, "app:v2": OLD, "app": garbage}
+    assert [Judge(registry).state(*case) for case in cases.items()] == [WHOLE, WHOLE, WHOLE, GONE]
 
 
 def test_an_image_that_is_rolled_back_does_not_go_before_its_signature(bucket, collect, once):
