@@ -13,7 +13,8 @@ from testbed.cluster import Cluster
 from testbed.product import Lowtide, Webhook
 from testbed.tools import tool
 
-SECONDS, CLIENTS, MANY_CLIENTS = 2, 50, 200
+# Short turns, so that both sides meet the same noise.
+SECONDS, CLIENTS, MANY_CLIENTS = 1, 50, 200
 # The product, with one more route, so that both sides have the very same process, server and TLS.
 _WITH_EMPTY_HANDLER = """
 from gevent import monkey
@@ -43,13 +44,12 @@ def run():
                 body.write_text(json.dumps(review, separators=(",", ":")))
                 pairs = [
                     [_load(webhook.url + path, body, CLIENTS)[0] for path in ("/empty", "/mutate")]
-                    for _ in range(measuring.rounds)
+                    for _ in range(2 * measuring.rounds + 1)
                 ]
                 empty, ours = map(median, zip(*pairs, strict=True))
+                share = median(second / first for first, second in pairs)
                 _, slowest, failed = _load(f"{webhook.url}/mutate", body, MANY_CLIENTS, TIMEOUT_SECONDS + 1)
-                rows.append(
-                    (name, f"{empty:.0f}/s", f"{ours:.0f}/s", f"{ours / empty:.0%}", f"{slowest:.2f} s", failed)
-                )
+                rows.append((name, f"{empty:.0f}/s", f"{ours:.0f}/s", f"{share:.0%}", f"{slowest:.2f} s", failed))
             measuring.table(*rows)
             print(f"Memory of its two processes: {_megabytes(webhook.process.pid):.0f} MB")
 
