@@ -23,7 +23,8 @@ from testbed.registry import Registry
 from testbed.tools import LOWTIDE
 
 PODS = int(os.environ.get("BENCH_PODS", 50_000))
-REPLICAS, STORED_IMAGES = 10, 200
+# The smallest cluster below uses each image.
+REPLICAS, STORED_IMAGES = 10, 100
 # For memory alone: fewer Pods, each with an annotation of this many bytes.
 FEW, PADDINGS = 1_000, (0, 20_000, 200_000)
 # etcd takes 128 operations and 1.5 MiB in a transaction.
