@@ -17,6 +17,7 @@ _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # All that the registry writes in an item's folder, besides digests' folders and temporary files.
 _KNOWN_FILES = ("link", "data", "startedat")
 _KNOWN_FOLDERS = ("current", "index", "hashstates", *layout.ALGORITHMS)
+_PARTS = {"_manifests", "_layers", "_uploads"}
 _WORTH_SHARING = 32
 
 # A repository's tags, with their targets and times, and the times of its manifest links and its layer links.
@@ -184,7 +185,7 @@ class Walk:
     def _look_into(self, folder: str, repository: Repository) -> list[str]:
         """Returns the folders in it that may be other repositories."""
         below = dict(self._folders(folder, repository))
-        if parts := {name: below.pop(name) for name in ("_manifests", "_layers", "_uploads") if name in below}:
+        if parts := {name: below.pop(name) for name in _PARTS & below.keys()}:
             self._repository(repository, parts)
         return list(below.values())
 
