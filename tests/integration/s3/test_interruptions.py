@@ -199,8 +199,9 @@ def test_of_collectors_that_start_together_one_at_a_time_holds_the_lock(collect)
     assert set(counts) == {1}
 
 
-def test_a_dead_holder_is_waited_out(bucket, collect, caplog):
-    bucket.put(f"{lock.LOCKS}dead", b'{"version": 1, "holder": "the dead one", "seconds": 0.5}')
+def test_a_dead_holder_is_waited_out(bucket, collect, once, caplog):
+    record = b'{"version": 1, "holder": "the dead one", "seconds": 0.5}'
+    once(Bucket, "put", lock.LOCKS, after=lambda: bucket.put(f"{lock.LOCKS}dead", record))
     with caplog.at_level("INFO"):
         assert collect("app:kept").freed
     assert "the dead one holds the lock" in caplog.text
