@@ -46,15 +46,13 @@ class Garage:
         )
 
     def __enter__(self):
+        is_new = not (self._folder / "meta").exists()
         command = [tool("garage"), "--config", self._config, "server"]
         self.process = Process(command, self._folder / "garage.log", env={"RUST_LOG": "garage=warn"})
         try:
             self.process.wait_until(lambda: not self._admin("status", check=False).returncode, "garage is up")
-            node = self._admin("node", "id", "--quiet").stdout.partition("@")[0]
-            self._admin("layout", "assign", "--zone", "test", "--capacity", "10G", node)
-            self._admin("layout", "apply", "--version", "1")
-            self._admin("key", "import", "--yes", ACCESS_KEY, SECRET_KEY)
-            self._admin("key", "allow", "--create-bucket", ACCESS_KEY)
+            if is_new:
+                self._set_up()
         except BaseException:
             self.process.kill()
             raise
@@ -72,6 +70,13 @@ class Garage:
         """How many S3 requests it has answered."""
         metrics = urllib3.request("GET", f"http://{self._admin_address}/metrics", timeout=30).data.decode()
         return round(sum(map(float, re.findall(r"^api_s3_request_counter\S* (\S+)", metrics, re.MULTILINE))))
+
+    def _set_up(self):
+        node = self._admin("node", "id", "--quiet").stdout.partition("@")[0]
+        self._admin("layout", "assign", "--zone", "test", "--capacity", "10G", node)
+        self._admin("layout", "apply", "--version", "1")
+        self._admin("key", "import", "--yes", ACCESS_KEY, SECRET_KEY)
+        self._admin("key", "allow", "--create-bucket", ACCESS_KEY)
 
     def _admin(self, *args, check=True):
         return run(tool("garage"), "--config", self._config, *args, check=check)

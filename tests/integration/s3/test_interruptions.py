@@ -20,7 +20,7 @@ from testbed import images
 from testbed.interleavings import SHAPES
 from testbed.processes import wait_for
 from testbed.racing import GONE, WHOLE, Judge, push, tiny_image, tiny_layer
-from testbed.s3_proxy import Answer
+from testbed.s3_proxy import Answer, error
 
 KEPT, OLD, NEW = (tiny_image(name, tiny_layer(name)) for name in ("kept", "old", "new"))
 TAG = layout.file_of(layout.TAG, "app", "v1")
@@ -224,3 +224,21 @@ def test_a_holder_that_wakes_after_a_takeover_harms_nothing(bucket, registry, co
     assert [bucket.snapshot("docker/")] == found
     assert collect("app:kept", "app:v1").damage == []
     assert (Judge(registry).state("app:v1", OLD), bucket.snapshot("lowtide/")) == (WHOLE, {})
+
+
+def test_a_throttled_delete_is_not_tried_again_after_a_takeover(bucket, registry, s3_proxy, collect, monkeypatch):
+    uptime = lock._uptime
+
+    def take_over(request, _):
+        if layout.blob_file(OLD.digest).encode() not in request.body:
+            return None
+        s3_proxy.lift_all()
+        monkeypatch.setattr(lock, "_uptime", lambda: uptime() + 60)
+        bucket.delete(bucket.entries(lock.LOCKS))
+        collect("app:kept", "app:v1")
+        return error(503, "SlowDown")
+
+    s3_proxy.on(r"^POST .*\?delete", take_over)
+    with pytest.raises(LowtideError, match="Lost the lock"):
+        collect("app:kept")
+    assert Judge(registry).state("app:v1", OLD) == WHOLE

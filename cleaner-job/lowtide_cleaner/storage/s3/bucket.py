@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +32,8 @@ _COPY_PART = 512 << 20
 _TRIES = 8
 _MISSING = ("NoSuchKey", "NoSuchUpload", "404")
 _PASSING = ("SlowDown", "InternalError", "ServiceUnavailable", "OperationAborted")
+# Asked before each try of a delete, the client's own retries too: backing off can outlast the lock.
+_GUARD: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -144,7 +147,7 @@ class Bucket:
         """Exact keys, in batches. Each key's result is checked: a batch is answered 200 whatever became of them."""
 
         def delete_batch(start: int) -> Deleted:
-            guard()
+            _GUARD.set(guard)
             return self._delete_batch([{"Key": self._root + key} for key in keys[start : start + size]])
 
         size, result = min(BATCH, max(len(keys) // 4, 100)), Deleted({}, set())
@@ -276,6 +279,7 @@ def _connect(config: S3Config) -> tuple[Any, Direct]:
             f"Cannot set up S3: {str(error).rstrip('.')}. Check registry.storage.s3 and the credentials."
         ) from None
     client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    client.meta.events.register("before-sign.s3.DeleteObjects", lambda **_: _GUARD.get()())
     return client, direct
 
 
