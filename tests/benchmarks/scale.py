@@ -18,9 +18,13 @@ CASES = {
 def run():
     rows, per_image = [], {}
     for name, (make_store, base) in CASES.items():
-        with measuring.scratch() as folder:
-            store = make_store(original := folder / "original")
-            runs = [filesystem.on_copy(filesystem.lowtide, original, store) for _ in range(measuring.rounds)]
+        runs = []
+        # Made afresh for each round: tmpfs has too few inodes for ten times A and a copy.
+        for _ in range(measuring.rounds):
+            with measuring.scratch() as root:
+                store = make_store(root)
+                runs.append(filesystem.lowtide(root))
+                assert stores.stored_blobs(root) == store.live_blobs
         seconds, peak = median(each.seconds for each in runs), max(each.peak_megabytes for each in runs)
         per_image[name] = seconds / store.images
         ratio = f"{per_image[name] / per_image[base]:.2f} of {base}"
