@@ -42,7 +42,7 @@ spec:
                 - name: POD_NAME
                   valueFrom: {fieldRef: {fieldPath: metadata.name}}
               resources:
-                requests: {cpu: 200m, memory: 256Mi}
+                requests: {cpu: 500m, memory: 256Mi}
               securityContext:
                 allowPrivilegeEscalation: false
                 readOnlyRootFilesystem: true
