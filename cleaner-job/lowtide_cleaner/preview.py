@@ -9,6 +9,8 @@ from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.rules import Rules
+from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.run import Options, plan_for, plan_notes
 from lowtide_cleaner.storage import Capacity, Storage
 from lowtide_cleaner.surroundings import Surroundings
@@ -19,6 +21,8 @@ class Preview:
     inventory: Inventory
     plan: Plan
     capacity: Capacity | None
+    usage: Usage
+    rules: Rules
     warnings: list[str] = field(default_factory=list)
 
     def warn_of(self, refusal: Refused | None) -> None:
@@ -27,7 +31,9 @@ class Preview:
 
 
 def preview(storage: Storage, surroundings: Surroundings, options: Options) -> Preview:
-    found = Preview(*plan_for(storage, surroundings, options, time.time_ns()), storage.capacity())
+    now = time.time_ns()
+    inventory, plan = plan_for(storage, surroundings, options, now)
+    found = Preview(inventory, plan, storage.capacity(), surroundings.usage, surroundings.rules(options.cutoff(now)))
     found.warnings += plan_notes(storage, found.plan)
     if not options.allow_no_repositories:
         found.warn_of(brake.no_repositories(found.inventory, found.plan))

@@ -62,6 +62,12 @@ rules:
   - apiGroups: [lowtide.dev]
     resources: [cleanupruns/status]
     verbs: [get, patch]
+  - apiGroups: [lowtide.dev]
+    resources: [imagelifecyclepolicies]
+    verbs: [list]
+  - apiGroups: [lowtide.dev]
+    resources: [imagelifecyclepolicies/status]
+    verbs: [patch]
   # Finding the registry's replicas, and whether its volume can follow one to another node.
   - apiGroups: [""]
     resources: [services]

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationInf
 
 from lowtide import defaults, documents
 from lowtide.documents import Duration, Model
+from lowtide.kinds import KindName
 from lowtide.urls import registry_url
 
 
@@ -115,10 +116,24 @@ class GcConfig(Model):
         return seconds
 
 
+class OtherCluster(Model):
+    """Another cluster that pulls from the registry."""
+
+    name: str = Field(min_length=1)
+    kubeconfig: FilePath | None = None
+    context: str | None = None
+
+
+class ReferencesConfig(Model):
+    extra_kinds: tuple[KindName, ...] = ()
+    clusters: tuple[OtherCluster, ...] = ()
+
+
 class Config(Model):
     namespace: str | None = Field(None, pattern=f"^{_DNS_LABEL}$")
     registry: RegistryConfig = RegistryConfig()
     profiles: tuple[str, ...] = ()
+    references: ReferencesConfig = ReferencesConfig()
     gc: GcConfig = GcConfig()
 
     def with_gc(self, **values: object) -> "Config":

@@ -13,20 +13,11 @@ from lowtide import documents, names
 from lowtide.documents import Model
 from lowtide.errors import ConfigError
 from lowtide.expressions import Expression
-from lowtide.resources import Object, Resource
+from lowtide.kinds import KindName
+from lowtide.resources import Object
 
 _BUILTIN = Path(__file__).with_name("builtin_profiles")
 _Template = Annotated[str, Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\})+$")]
-
-
-class KindName(Model):
-    api_version: str = Field(pattern=r"^([a-z0-9.-]+/)?v[a-z0-9]+$")
-    kind: str = Field(pattern="^[A-Za-z0-9]+$")
-    plural: str = Field(pattern="^[a-z0-9-]+$")
-
-    @cached_property
-    def resource(self) -> Resource:
-        return Resource(self.api_version, self.kind, self.plural)
 
 
 class Ownership(Model):

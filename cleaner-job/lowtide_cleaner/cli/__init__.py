@@ -11,6 +11,11 @@ from lowtide_cleaner.cli.invocation import Group, common_options
 _MODULES = {
     "init": "init",
     "gc": "gc",
+    "why": "why",
+    "ls": "ls",
+    "du": "du",
+    "delete": "delete",
+    "kits": "kits",
     "verify": "verify",
     "restore": "restore",
     "purge": "purge",

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lowtide.kube import Kube
     from lowtide.profiles import Profile
     from lowtide.resources import Object
-    from lowtide_cleaner.cluster.surroundings import Cluster
+    from lowtide_cleaner.cluster.cluster import Cluster
     from lowtide_cleaner.operate.steps import Step
     from lowtide_cleaner.storage import Storage
 
@@ -93,7 +93,7 @@ class Invocation:
 
     @cached_property
     def cluster(self) -> "Cluster":
-        from lowtide_cleaner.cluster.surroundings import Cluster
+        from lowtide_cleaner.cluster.cluster import Cluster
 
         return Cluster(profiles=self.profiles, config=self.config, kube=self.kube)
 

@@ -1,21 +1,26 @@
 """A run in a cluster: the Lease and the record around the run itself."""
 
+from collections.abc import Callable
+
 from lowtide.errors import Refused
 from lowtide.lease import Lease
 from lowtide.workload import Workload
 from lowtide_cleaner import interrupts
+from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.record import LISTED, Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.replicas import Replicas
-from lowtide_cleaner.cluster.surroundings import Cluster, ClusterSurroundings, ClusterView
+from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.preview import Preview, preview
 from lowtide_cleaner.registry import Registry
 from lowtide_cleaner.run import Options, Run
 from lowtide_cleaner.storage import Storage
+
+MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, bool], ClusterSurroundings]
 
 
 def check_cluster(cluster: Cluster, storage: Storage) -> Preview:
@@ -26,14 +31,21 @@ def check_cluster(cluster: Cluster, storage: Storage) -> Preview:
     return found
 
 
-def clean(cluster: Cluster, storage: Storage, registry: Registry, options: Options, adopt: bool) -> Outcome:
+def clean(
+    cluster: Cluster,
+    storage: Storage,
+    registry: Registry,
+    options: Options,
+    adopt: bool,
+    kind: MakeSurroundings = ClusterSurroundings,
+) -> Outcome:
     kube, gc, outcome = cluster.kube, cluster.config.gc, Outcome()
     maintenance = Maintenance(kube, cluster.profiles, Lease(kube, outcome.holder, gc.lease_duration), gc.timeout)
     workload = Workload(kube, reference) if (reference := cluster.config.registry.workload) else None
     record = Record(kube, outcome, gc.mode)
     replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
     control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
-    surroundings = ClusterSurroundings(cluster, control, maintenance, record, adopt)
+    surroundings = kind(cluster, control, maintenance, record, adopt)
     begun = False
     with interrupts.armed(gc.timeout):
         try:

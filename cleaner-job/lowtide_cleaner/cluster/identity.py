@@ -4,7 +4,7 @@ from lowtide.errors import Refused
 from lowtide.kube import Kube
 from lowtide.resources import NAMESPACES
 from lowtide_cleaner import records
-from lowtide_cleaner.cluster.reading import or_refuse
+from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.records import CLUSTER
 from lowtide_cleaner.storage import Storage
 

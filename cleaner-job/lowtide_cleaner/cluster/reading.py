@@ -2,16 +2,14 @@
 
 import copy
 import threading
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection
 
 from lowtide import names
-from lowtide.errors import Refused
-from lowtide.expressions import ExpressionError
-from lowtide.kube import ApiError, Kube
-from lowtide.profiles import Kind, Profile
+from lowtide.kube import ApiError
+from lowtide.profiles import Kind
 from lowtide.resources import CORE_WORKLOADS, Object, Resource
 from lowtide.watch import Watch
+from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.planning.ownership import add_owner, spent_references
 from lowtide_cleaner.planning.references import References
@@ -19,24 +17,13 @@ from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.progress import progress
 
 
-@contextmanager
-def or_refuse(what: object) -> Iterator[None]:
-    """Failing to read something never counts as its absence."""
-    try:
-        yield
-    except (ApiError, ExpressionError) as error:
-        raise Refused("ClusterUnreadable", f"Cannot read {what}, so nothing is deleted. {error}") from None
-
-
 class Reader:
     """With `writers`, it follows each kind from its first list on, and tells them of every change."""
 
-    def __init__(
-        self, kube: Kube, profiles: Sequence[Profile], repositories: Collection[str], writers: Writers | None = None
-    ) -> None:
-        self._kube, self._writers = kube, writers
+    def __init__(self, cluster: Cluster, repositories: Collection[str], writers: Writers | None = None) -> None:
+        self._kube, self._writers = cluster.kube, writers
         self._kinds: dict[Resource, list[Kind]] = {resource: [] for resource in CORE_WORKLOADS}
-        for kind in (kind for profile in profiles for kind in profile.kinds):
+        for kind in (kind for profile in cluster.profiles for kind in profile.kinds):
             self._kinds.setdefault(kind.resource, []).append(kind)
         self._usage, self._changing = Usage(), threading.Lock()
         self._references = References(repositories, self._usage)

@@ -11,7 +11,7 @@ from lowtide.resources import Object
 from lowtide.workload import Workload, has_switch
 from lowtide_cleaner import canary
 from lowtide_cleaner.canary import Canary
-from lowtide_cleaner.cluster.reading import or_refuse
+from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.cluster.replicas import Replicas
 from lowtide_cleaner.cluster.rollout import POLL_SECONDS, Rollout
 from lowtide_cleaner.registry import Registry

@@ -2,17 +2,14 @@
 
 import logging
 import time
-from dataclasses import dataclass
 
-from lowtide.config import Config
 from lowtide.errors import LowtideError, Refused
-from lowtide.kube import Kube
-from lowtide.profiles import Profile
 from lowtide.units import format_duration
 from lowtide.window import POSTPONING, Phase
+from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
-from lowtide_cleaner.cluster.reading import Reader, or_refuse
+from lowtide_cleaner.cluster.reading import Reader
 from lowtide_cleaner.cluster.record import LISTED, Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.writers import Writers
@@ -30,26 +27,6 @@ log = logging.getLogger(__name__)
 _DRAIN_POLL_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
-class Cluster:
-    kube: Kube
-    config: Config
-    profiles: list[Profile]
-
-    def other_collector(self) -> Refused | None:
-        for profile in self.profiles:
-            for sign in profile.other_collectors:
-                with or_refuse(f"whether {profile.name}'s own collector is at work"):
-                    found = self.kube.find(sign.resource.path(sign.namespace, sign.name))
-                if found:
-                    return Refused(
-                        "OtherCollector",
-                        f"{sign.resource.describe(found)} shows that {profile.name}'s own collector is at work. "
-                        "Run when it is done, and schedule the two apart.",
-                    )
-        return None
-
-
 class ClusterView(Surroundings):
     """Only reads, so it can plan and no more."""
 
@@ -63,7 +40,7 @@ class ClusterView(Surroundings):
         return storage.renames or self._cluster.config.gc.mode != "ReadOnly"
 
     def read_usage(self, inventory: Inventory) -> None:
-        self._reader = Reader(self._cluster.kube, self._cluster.profiles, inventory.repositories, self._writers)
+        self._reader = Reader(self._cluster, inventory.repositories, self._writers)
         self.refresh_usage(thorough=True)
 
     def refresh_usage(self, thorough: bool) -> None:

@@ -19,6 +19,8 @@ class Verdict(NamedTuple):
 
     tags: Mapping[str, str]
     manifests: Mapping[str, str]
+    # For `lowtide why`: the rule that keeps a tag or a digest, in words, where there is one.
+    kept_because: Callable[[str], str | None] = lambda tag_or_digest: None
 
 
 # None for a repository that is not managed.
