@@ -37,13 +37,22 @@ def gc() -> None:
 
 
 @gc.command()
+@click.option("--html", type=Path, metavar="FILE", help="Also write a page of where the space is; - for stdout.")
 @common_options
 @pass_invocation
-def check(invocation: Invocation) -> None:
+def check(invocation: Invocation, html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
     from lowtide_cleaner.cluster.cleanup import check_cluster
 
-    _show(invocation, check_cluster(storage=invocation.storage, cluster=invocation.cluster))
+    storage = invocation.storage
+    found = check_cluster(storage=storage, cluster=invocation.cluster)
+    if html:
+        from lowtide_cleaner.answers.page import write_page
+
+        write_page(html, found, storage)
+        if str(html) == "-":
+            _finish(found)
+    _show(invocation, found)
 
 
 @gc.command("auto-cleanup")
@@ -152,6 +161,10 @@ def _show(invocation: Invocation, found: Preview) -> NoReturn:
         lambda: reports.plan_json(found.plan, found.capacity, found.warnings),
         lambda: reports.plan_text(found.plan, found.capacity),
     )
+    _finish(found)
+
+
+def _finish(found: Preview) -> NoReturn:
     for warning in found.warnings:
         log.warning("%s", warning)
     click.get_current_context().exit(EXIT_DAMAGE if found.plan.damage else 0)

@@ -86,6 +86,13 @@ class ClusterSurroundings(ClusterView):
             raise refusal
         self._control.preflight(storage)
         self._seals = not self.races(storage)
+        self.prune_platforms()
+
+    def prune_platforms(self) -> None:
+        """Delete the platforms' own unused objects, so that this run already frees their images."""
+        from lowtide_cleaner.kits.scheduled import prune_for_run
+
+        prune_for_run(self._cluster)
 
     def approve(self, plan: Plan) -> bool:
         if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
