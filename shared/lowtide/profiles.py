@@ -96,12 +96,48 @@ class OtherCollector(KindName):
     name: str
 
 
+class KitKind(KindName):
+    """An object that stands for a built image, on which later ones are built."""
+
+    # Whether it is the platform's own, which would build it again if needed.
+    removable: Expression[bool]
+    # Whether it is built or has failed for good.
+    settled: Expression[bool]
+    # Each is "" for none.
+    image: Expression[str]
+    base_image: Expression[str]
+
+
+class KitUser(KindName):
+    """It also uses each kit whose image it spells, in whatever field."""
+
+    # Each gives `namespace/name`, `/name` for that name in any namespace, or `/` for none.
+    kits: tuple[Expression[str], ...] = ()
+    # Whether it is about to take any kit.
+    choosing: Expression[bool] | None = None
+
+
+class KitBuild(KindName):
+    active: Expression[bool]
+
+
+class Kits(Model):
+    """What `lowtide kits prune` works on."""
+
+    # Whether each `gc auto-cleanup` prunes them first.
+    scheduled: bool = False
+    kit: KitKind
+    users: tuple[KitUser, ...] = Field(min_length=1)
+    builds: tuple[KitBuild, ...] = ()
+
+
 class Profile(Model):
     name: str
     repositories: tuple[str, ...] = ()
     kinds: tuple[Kind, ...] = ()
     writer_pods: tuple[WriterPods, ...] = ()
     other_collectors: tuple[OtherCollector, ...] = ()
+    kits: Kits | None = None
 
 
 def writer_pods(profiles: Iterable[Profile]) -> list[WriterPods]:

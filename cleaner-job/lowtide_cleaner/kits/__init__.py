@@ -1,0 +1,1 @@
+"""Pruning the kits that nothing uses: objects that stand for images built on one another."""
