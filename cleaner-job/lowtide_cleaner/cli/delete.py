@@ -1,0 +1,69 @@
+"""`lowtide delete`."""
+
+import logging
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from lowtide.errors import LowtideError, Refused
+from lowtide.units import format_bytes, format_count, format_duration
+from lowtide_cleaner import reports
+from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
+from lowtide_cleaner.planning.plan import Plan
+
+log = logging.getLogger(__name__)
+
+force_option = click.option("--force", is_flag=True, help="Remove an image though the cluster uses it.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="IMAGE...")
+@force_option
+@yes_option
+@click.option("--dry-run", is_flag=True, help="Print what would go, and change nothing.")
+@common_options
+@pass_invocation
+def delete(invocation: Invocation, names: tuple[str, ...], force: bool, yes: bool, dry_run: bool) -> None:
+    """Remove the named images, and free what only they need.
+
+    An IMAGE is [HOST/]REPO:TAG, or [HOST/]REPO@DIGEST for a manifest with all its tags.
+    """
+    ask_and_delete(invocation, names, force, yes, dry_run)
+
+
+def ask_and_delete(
+    invocation: Invocation, names: Sequence[str], force: bool, yes: bool, dry_run: bool = False
+) -> NoReturn:
+    from lowtide_cleaner.cluster.maintenance import first_few
+    from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
+
+    deletion = Deletion(names, force)
+    found = preview_deletion(invocation, deletion)
+    warnings = [*found.warnings, *map(str, deletion.forced.values())]
+    for warning in warnings:
+        log.warning("%s", warning)
+    text = _describe(found.plan, invocation.config.gc.undo_window)
+    if dry_run:
+        invocation.show(lambda: reports.plan_json(found.plan, found.capacity, warnings), lambda: text)
+        click.get_current_context().exit()
+    if not yes:
+        click.echo(text, err=True)
+        confirm("Delete?")
+        deletion.shown = set(found.plan.items)
+    outcome = carry_out(invocation, deletion)
+    if outcome.spared and not outcome.error:
+        spared = f"Came into use or was pushed again, and so stays: {first_few(tuple(i.name for i in outcome.spared))}."
+        outcome.error = (
+            LowtideError(f"{outcome.message} {spared}") if outcome.removed else Refused("ImageChanged", spared)
+        )
+    invocation.conclude(outcome)
+
+
+def _describe(plan: Plan, undo_window: float) -> str:
+    undo = f" after {format_duration(undo_window)}, the undo window" if undo_window else ". It cannot be undone"
+    total = (
+        f"This would remove {format_count(len(plan.candidates), 'image')} and free {format_bytes(plan.bytes)}{undo}."
+    )
+    return f"{reports.candidates_text(plan.candidates)}\n\n{total}"

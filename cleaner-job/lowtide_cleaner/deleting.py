@@ -1,0 +1,160 @@
+"""Removing named images, by the same run as any cleanup."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from lowtide.errors import Refused
+from lowtide_cleaner.cluster.cleanup import clean
+from lowtide_cleaner.cluster.cluster import Cluster
+from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.record import Record
+from lowtide_cleaner.cluster.registry_control import RegistryControl
+from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
+from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.layout import MANIFEST, TAG, Item
+from lowtide_cleaner.opening import open_registry
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.ownership import Ownership
+from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.rules import Rules
+from lowtide_cleaner.planning.selection import Image, NamedRules, Selection, find, needed, parse
+from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.preview import Preview, preview
+from lowtide_cleaner.run import Options
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.cli.invocation import Invocation
+
+_NANOSECONDS = 1_000_000_000
+
+
+@dataclass
+class Deletion:
+    names: Sequence[str]
+    force: bool = False
+    # Whether to pass over an image that is missing, in use or needed, in place of refusing them all.
+    skip: bool = False
+    # What the user agreed to. Nothing else may go.
+    shown: Collection[Item] | None = None
+    # From the last plan: the names that were passed over, and those that only force lets go, each with the cause.
+    skipped: dict[str, Refused] = field(default_factory=dict)
+    forced: dict[str, Refused] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            parse(name)
+
+    def select(self, inventory: Inventory, usage: Usage, cutoff: int, now: int) -> Selection:
+        self.skipped, self.forced, self._images = {}, {}, dict[str, Image]()
+        for name in self.names:
+            if image := find(inventory, name):
+                self._images[name] = image
+            else:
+                self._pass_over(name, Refused("ImageNotFound", f"{name} is not stored. `lowtide ls` shows what is."))
+        while True:
+            # One that stays may keep another.
+            selection = Selection(inventory, self._images.values(), cutoff, now)
+            for name, image in list(self._images.items()):
+                if refusal := selection.obstacle(image) or self._in_use(name, selection, usage):
+                    self._pass_over(name, refusal)
+            if len(set(self._images.values())) == len(selection.images):
+                self._selection = selection
+                return selection
+
+    def finish(self, plan: Plan) -> None:
+        """Narrows the plan, and refuses one that is less than was asked for or more than was shown."""
+        self._selection.narrow(plan)
+        going = {item[:3] for item in plan.items}
+        for name, image in list(self._images.items()):
+            key = (TAG, image.repository, image.tag) if image.tag else (MANIFEST, image.repository, image.digest)
+            if key not in going:
+                shared = "its data stays for another repository. On S3 that takes gc.mode: ReadOnly"
+                other = "something else needs it. `lowtide why` says what"
+                self._pass_over(name, needed(image, shared if plan.shared_manifests else other))
+        if self.shown is not None and not set(plan.items).issubset(self.shown):
+            raise Refused("ImageChanged", "The images have changed since they were shown. Run the command again.")
+
+    def _in_use(self, name: str, selection: Selection, usage: Usage) -> Refused | None:
+        if not (uses := selection.uses(self._images[name], usage)):
+            return None
+        text = f"{name} is used by {first_few(tuple(f'{use.user} ({use.field})' for use in uses))}."
+        if not self.force:
+            return Refused("ImageInUse", f"{text} Remove what uses it first, or give --force.")
+        self.forced[name] = Refused("ImageInUse", text)
+        return None
+
+    def _pass_over(self, name: str, refusal: Refused) -> None:
+        if not self.skip:
+            raise refusal
+        self.skipped[name] = refusal
+        self._images.pop(name, None)
+
+
+class _View(ClusterView):
+    deletion: Deletion
+    _rules: Rules | None = None
+
+    def read_usage(self, inventory: Inventory) -> None:
+        self._inventory, self._rules = inventory, None
+        super().read_usage(inventory)
+
+    def refresh_usage(self, thorough: bool) -> None:
+        # By force, no use counts once the plan is made. All but the named images are roots, so they need none.
+        if not (self.deletion.force and self._rules):
+            super().refresh_usage(thorough)
+
+    def rules(self, cutoff: int) -> Rules:
+        if not self._rules:
+            now = cutoff + round(self._cluster.config.gc.min_age * _NANOSECONDS)
+            selection = self.deletion.select(self._inventory, self.usage, cutoff, now)
+            owner_of = Ownership(self._cluster.profiles, self.usage).owner_of
+            self._rules = NamedRules(selection.judge, now, owner_of, links=selection.links)
+            if self.deletion.force:
+                self.usage = Usage()
+        return self._rules
+
+
+class _Surroundings(_View, ClusterSurroundings):
+    def __init__(
+        self,
+        deletion: Deletion,
+        cluster: Cluster,
+        control: RegistryControl,
+        maintenance: Maintenance,
+        record: Record,
+        adopt: bool,
+    ) -> None:
+        super().__init__(cluster, control, maintenance, record, adopt)
+        self.deletion = deletion
+
+    def approve(self, plan: Plan) -> bool:
+        """No brake: it guards against a wrong picture of the cluster, and these images were named."""
+        self.deletion.finish(plan)
+        self._identity.claim()
+        return False
+
+
+def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
+    """Raises most of what the run would, without the Lease and without leaving a record."""
+    cluster, storage = invocation.cluster, invocation.storage
+    if refusal := Identity(cluster.kube, storage).refusal():
+        raise refusal
+    view = _View(cluster)
+    view.deletion = deletion
+    found = preview(storage, view, Options.of(cluster.config.gc))
+    deletion.finish(found.plan)
+    return found
+
+
+def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
+    config = invocation.config
+    registry, kind = open_registry(config.registry), partial(_Surroundings, deletion)
+    return clean(invocation.cluster, invocation.storage, registry, Options.of(config.gc), adopt=False, kind=kind)
+
+
+def delete_images(invocation: "Invocation", names: Sequence[str], force: bool = False, skip: bool = False) -> Outcome:
+    """Asks nothing. `skip` passes over what is missing, in use or needed. `carry_out` also tells what that was."""
+    return carry_out(invocation, Deletion(names, force, skip))
