@@ -1,9 +1,35 @@
 """Pruning as the first step of a run."""
 
+import logging
+
+from lowtide.errors import LowtideError, Refused
+from lowtide.units import format_count
 from lowtide_cleaner.cluster.cluster import Cluster
+from lowtide_cleaner.kits.pruning import Pruning
+from lowtide_cleaner.kits.reading import BUILDING
+
+log = logging.getLogger(__name__)
+
+# Up to this many kits may go whatever their share, unless they are all.
+_FEW = 10
 
 
 def prune_for_run(cluster: Cluster) -> None:
     for profile in cluster.profiles:
         if profile.kits and profile.kits.scheduled:
-            raise NotImplementedError
+            _prune(Pruning(cluster.kube, profile.kits, cluster.config.gc.min_age), cluster.config.gc.max_delete_percent)
+
+
+def _prune(pruning: Pruning, max_percent: float) -> None:
+    going, total = len(pruning.planned), len(pruning.first.tree.kits)
+    # In a cluster that is half restored from a backup nothing uses them, and the run's own brake would come too late.
+    if going and max_percent < 100 and (going == total or going > max(_FEW, total * max_percent / 100)):
+        share = f"{going:,} of {format_count(total, 'kit')}"
+        log.warning("Skipped pruning kits: %s would go. If the cluster is complete, run `lowtide kits prune`.", share)
+        return
+    try:
+        pruning.execute()
+    except LowtideError as error:
+        if not (isinstance(error, Refused) and error.reason == BUILDING):
+            raise pruning.failure(error) from None
+        log.warning("Skipped pruning %s. %s", "the other kits" if pruning.deleted else "kits", error)
