@@ -1,0 +1,94 @@
+"""From what people type to what is stored."""
+
+import re
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+
+from lowtide.errors import ConfigError
+from lowtide.globs import compile_globs
+from lowtide_cleaner.answers.causes import Causes, Name
+from lowtide_cleaner.inventory import Inventory, Repository
+
+# Four times the longest name that a registry takes.
+_LONGEST = 1024
+_SCHEME = re.compile("^[a-z-]+://")
+# As clients tell a host from a repository's first segment.
+_HOST = re.compile("^(?:[^/]*[.:][^/]*|localhost)/")
+# A digest, or as much of its start as tools print.
+_is_digest = re.compile("sha(?:256|384|512):[0-9a-f]{7,}").fullmatch
+
+
+def find(causes: Causes, text: str) -> list[Name]:
+    """The images that `text` names, or an error with the nearest name."""
+    inventory = causes.inventory
+    path, at, digest = _bare(text).partition("@")
+    if _is_digest(path):
+        return _with_digest(inventory.repositories.values(), path, "The store")
+    if at and not _is_digest(digest):
+        raise ConfigError(f"{digest!r} is not a digest: write sha256: and at least its first 7 hexadecimal digits.")
+    folder, slash, last = path.rpartition("/")
+    last, colon, tag = last.partition(":")
+    path = folder + slash + last
+    stored = [name for name in _readings(path) if name in inventory.repositories]
+    if not stored:
+        raise _no_repository(inventory, path)
+    repository = inventory.repositories[stored[0]]
+    # As in a pull, a digest overrides the tag.
+    if digest:
+        return _with_digest([repository], digest, repository.name)
+    if not colon:
+        return causes.images_in(repository)
+    if tag not in repository.tags:
+        hint = _hint(tag, repository.tags, f"{repository.name}:")
+        raise ConfigError(f"{repository.name} has no tag {tag!r}. {hint}")
+    return [Name(repository.name, tag, repository.tags[tag].target)]
+
+
+def select(inventory: Inventory, patterns: Sequence[str]) -> Collection[str]:
+    """The repositories that match a pattern or lie below one that does. Without a pattern, all."""
+    chosen: set[str] = set()
+    for pattern in map(_bare, patterns):
+        for reading in _readings(pattern):
+            matches = compile_globs([reading, f"{reading}/**"]).fullmatch
+            if found := list(filter(matches, inventory.repositories)):
+                chosen.update(found)
+                break
+        else:
+            raise _no_repository(inventory, pattern)
+    return chosen if patterns else inventory.repositories
+
+
+def _bare(text: str) -> str:
+    if len(text) > _LONGEST:
+        raise ConfigError(f"That name is longer than the limit of {_LONGEST:,} characters. Give an image's name.")
+    return _SCHEME.sub("", text.strip()).strip("/")
+
+
+def _readings(path: str) -> list[str]:
+    rest = _HOST.sub("", path)
+    return [path, rest, f"library/{rest}"]
+
+
+def _with_digest(repositories: Collection[Repository], start: str, where: str) -> list[Name]:
+    found = {
+        Name(repository.name, None, digest)
+        for repository in repositories
+        for digest in (*repository.manifests, *repository.layers)
+        if digest.startswith(start)
+    }
+    if not found:
+        raise ConfigError(f"{where} has no manifest or layer {start}. `lowtide ls -o json` lists the digests.")
+    return sorted(found)
+
+
+def _no_repository(inventory: Inventory, path: str) -> ConfigError:
+    path = _HOST.sub("", path)
+    # People leave out a project's prefix more often than they mistype.
+    below = [name for name in inventory.repositories if name.endswith(f"/{path}")]
+    hint = f"Did you mean {min(below)}?" if below else _hint(path, inventory.repositories)
+    return ConfigError(f"The store has no repository {path!r}. {hint}")
+
+
+def _hint(word: str, known: Collection[str], prefix: str = "") -> str:
+    nearest = get_close_matches(word, known, 1, 0.5)
+    return f"Did you mean {prefix}{nearest[0]}?" if nearest else "`lowtide ls` lists what is there."

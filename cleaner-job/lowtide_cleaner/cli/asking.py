@@ -1,0 +1,42 @@
+"""What `why`, `ls` and `du` share: the preview that they read, and the caveats of their answer."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lowtide_cleaner.answers.causes import sees_cluster
+from lowtide_cleaner.cli.invocation import Invocation
+from lowtide_cleaner.cli.store import storage_at
+from lowtide_cleaner.planning.rules import manage_nothing
+from lowtide_cleaner.preview import Preview, preview
+from lowtide_cleaner.run import Options
+from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.surroundings import Surroundings
+
+log = logging.getLogger(__name__)
+
+repositories_argument = click.argument("repositories", nargs=-1, metavar="[REPO]...")
+
+
+def look(invocation: Invocation, root: Path | None) -> tuple[Preview, Storage]:
+    storage = storage_at(invocation, root)
+    if root:
+        options = Options.of(invocation.config.gc) if invocation.has_config else Options()
+        return preview(storage, Surroundings(manage_nothing), options), storage
+    from lowtide_cleaner.cluster.cleanup import check_cluster
+
+    return check_cluster(storage=storage, cluster=invocation.cluster), storage
+
+
+def tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
+    warnings = list(found.warnings)
+    if found.plan.damage:
+        warnings.append("The store has damage, so sizes may be too small. `lowtide verify` names it.")
+    if not sees_cluster(found):
+        warnings.append("Without a cluster, Lowtide can't see what uses an image, nor which rules apply.")
+    invocation.show(lambda: data() | {"checkedCluster": sees_cluster(found), "warnings": warnings}, text)
+    for warning in warnings:
+        log.warning("%s", warning)

@@ -1,0 +1,28 @@
+"""`lowtide why`."""
+
+from pathlib import Path
+
+import click
+
+from lowtide_cleaner.answers import reports
+from lowtide_cleaner.answers.causes import Causes
+from lowtide_cleaner.answers.names import find
+from lowtide_cleaner.cli.asking import look, tell
+from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
+from lowtide_cleaner.cli.store import root_option
+
+
+@click.command()
+@click.argument("image")
+@root_option
+@common_options
+@pass_invocation
+def why(invocation: Invocation, image: str, root: Path | None) -> None:
+    """Say why an image stays or goes. Changes nothing.
+
+    IMAGE is REPO:TAG, REPO@DIGEST, a digest, or a repository for all its images. It may start with a host.
+    """
+    found, _ = look(invocation, root)
+    causes = Causes(found)
+    answers = [causes.explain(name) for name in find(causes, image)]
+    tell(invocation, found, lambda: reports.why_json(answers), lambda: reports.why_text(answers))
