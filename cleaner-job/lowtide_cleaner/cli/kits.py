@@ -1,11 +1,89 @@
 """`lowtide kits prune`."""
 
+import logging
+from typing import NoReturn
+
 import click
 
-from lowtide_cleaner.cli.invocation import common_options
+from lowtide.errors import LowtideError
+from lowtide.profiles import Kits, builtin_names, load_profiles
+from lowtide.units import format_count
+from lowtide_cleaner.cli.invocation import Invocation, _tell, common_options, confirm, pass_invocation
+from lowtide_cleaner.kits import images
+from lowtide_cleaner.kits.pruning import Pruning, stopped
+from lowtide_cleaner.kits.reports import Report
+from lowtide_cleaner.operate.install import NotInstalled
+
+log = logging.getLogger(__name__)
 
 
 @click.group()
 @common_options
 def kits() -> None:
     """Work on Camel K's IntegrationKits."""
+
+
+@kits.command()
+@click.option("--dry-run", is_flag=True, help="Print the tree, and change nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@click.option("--remove-images", is_flag=True, help="Also remove the deleted kits' images, unless they are in use.")
+@common_options
+@pass_invocation
+def prune(invocation: Invocation, dry_run: bool, yes: bool, remove_images: bool) -> None:
+    """Delete the platform kits that no Integration uses and that no kept kit descends from.
+
+    It looks at all namespaces.
+    """
+    _locate(invocation)
+    report = Report(
+        [Pruning(invocation.kube, section, invocation.config.gc.min_age) for section in _sections(invocation)],
+        dry_run,
+        remove_images,
+    )
+    try:
+        for pruning in report.prunings:
+            if refusal := pruning.first.refusal():
+                raise refusal
+        if report.planned and not dry_run:
+            _carry_out(invocation, report, yes)
+    except LowtideError as error:
+        report.error = error
+    _conclude(invocation, report)
+
+
+def _locate(invocation: Invocation) -> None:
+    try:
+        invocation.locate()
+    except NotInstalled:
+        if invocation.chosen_namespace:
+            raise
+        log.info("Lowtide is not installed in this cluster. Going on without its config")
+
+
+def _sections(invocation: Invocation) -> list[Kits]:
+    own = [profile.kits for profile in invocation.profiles if profile.kits]
+    return own or [profile.kits for profile in load_profiles(builtin_names()) if profile.kits]
+
+
+def _carry_out(invocation: Invocation, report: Report, yes: bool) -> None:
+    if report.remove_images:
+        images.check_access(invocation, report.planned_images)
+    if not yes:
+        click.echo(report.tree_text(), err=True)
+        report.tree_shown = True
+        also = f" and up to {format_count(len(report.planned_images), 'image')}" if report.remove_images else ""
+        confirm(f"Delete {format_count(report.planned, 'kit')}{also}?")
+    for pruning in report.prunings:
+        pruning.execute()
+    if report.remove_images and report.images_left:
+        report.run, report.still_stored = images.remove(invocation, list(report.images_left))
+        if report.run.error:
+            raise report.run.error
+
+
+def _conclude(invocation: Invocation, report: Report) -> NoReturn:
+    if report.error:
+        report.error = stopped(report.error, len(report.deleted))
+        _tell(report.error)
+    invocation.show(report.json, report.text)
+    click.get_current_context().exit(report.outcome.exit_code)

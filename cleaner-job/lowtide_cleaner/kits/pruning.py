@@ -33,12 +33,6 @@ class Pruning:
         while pending:
             pending = self._delete_while_fresh(pending)
 
-    def failure(self, error: LowtideError) -> LowtideError:
-        """A refusal promises that nothing was deleted."""
-        if not self.deleted:
-            return error
-        return LowtideError(f"Stopped after deleting {format_count(len(self.deleted), 'kit')}. {error}")
-
     def images_left(self) -> list[Image]:
         return self.first.tree.images_of(self.deleted)
 
@@ -96,3 +90,8 @@ class Pruning:
                 self._kube.delete(path, {"preconditions": {"uid": uid}})
             except ApiError as error:
                 log.warning("The build of %s keeps its image until Kubernetes deletes it: %s", kit, error)
+
+
+def stopped(error: LowtideError, deleted: int) -> LowtideError:
+    """A refusal promises that nothing was deleted."""
+    return LowtideError(f"Stopped after deleting {format_count(deleted, 'kit')}. {error}") if deleted else error

@@ -5,7 +5,7 @@ import logging
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import format_count
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.kits.pruning import Pruning
+from lowtide_cleaner.kits.pruning import Pruning, stopped
 from lowtide_cleaner.kits.reading import BUILDING
 
 log = logging.getLogger(__name__)
@@ -31,5 +31,5 @@ def _prune(pruning: Pruning, max_percent: float) -> None:
         pruning.execute()
     except LowtideError as error:
         if not (isinstance(error, Refused) and error.reason == BUILDING):
-            raise pruning.failure(error) from None
+            raise stopped(error, len(pruning.deleted)) from None
         log.warning("Skipped pruning %s. %s", "the other kits" if pruning.deleted else "kits", error)
