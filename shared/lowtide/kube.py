@@ -53,18 +53,24 @@ class ApiError(LowtideError):
 class Kube:
     """One cluster. Safe to share between threads."""
 
-    def __init__(self, configuration: Any, namespace: str) -> None:
+    def __init__(self, configuration: Any, namespace: str, fix: str | None = None) -> None:
         configuration.connection_pool_maxsize = 64
         self._configuration = configuration
         self._pool: urllib3.PoolManager = rest.RESTClientObject(configuration).pool_manager
         self._skew = 0.0
         self._reached = False
+        self._fix = fix or "Check KUBECONFIG and the network."
         self.host: str = configuration.host.rstrip("/")
         self.namespace = namespace
 
     @classmethod
-    def connect(cls, namespace: str | None = None, context: str | None = None, file: Path | None = None) -> "Kube":
-        """By `file` or KUBECONFIG, else as the Pod's service account, else by ~/.kube/config."""
+    def connect(
+        cls, namespace: str | None = None, context: str | None = None, file: Path | None = None, fix: str | None = None
+    ) -> "Kube":
+        """By `file` or KUBECONFIG, else as the Pod's service account, else by ~/.kube/config.
+
+        `fix` is the advice for when it cannot be reached, if KUBECONFIG is not what leads there.
+        """
         configuration = Configuration()
         path = str(file or os.environ.get("KUBECONFIG") or "")
         try:
@@ -75,13 +81,13 @@ class Kube:
             kubeconfig.load_kube_config(path, context, configuration, persist_config=False)
             merged = kubeconfig.kube_config.KubeConfigMerger(path).config
             chosen = merged["contexts"].get_with_name(context or merged["current-context"])
-            return cls(configuration, namespace or chosen["context"].safe_get("namespace") or "default")
+            return cls(configuration, namespace or chosen["context"].safe_get("namespace") or "default", fix)
         except Exception as error:
             # The library raises whatever a malformed file provokes, and YAML errors quote lines that hold tokens.
             cause = str(error) if isinstance(error, kubeconfig.ConfigException | OSError) else "it is malformed"
             raise ConfigError(
                 f"Cannot load Kubernetes credentials from {path or 'the service account'}: {cause.rstrip('.')}. "
-                "Check KUBECONFIG and --context."
+                + (fix or "Check KUBECONFIG and --context.")
             ) from None
 
     def now(self) -> float:
@@ -263,9 +269,7 @@ class Kube:
 
     def _unreachable(self, error: Exception) -> ApiError:
         cause = error.__cause__ or error
-        return ApiError(
-            0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. Check KUBECONFIG and the network."
-        )
+        return ApiError(0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. {self._fix}")
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def doctor(invocation: Invocation, only: tuple[str, ...]) -> None:
     """Try each link, and name the broken ones with their fix.
 
-    Without a config file, storage and registry are tried in a one-off Job.
+    Without a config file, references, storage and registry are tried in a one-off Job.
     """
     invocation.locate()
     wanted = [name for name in CHECKS if name in only or not only]
@@ -41,7 +41,7 @@ def _checks(invocation: Invocation, wanted: list[str]) -> Iterator[Step]:
                 step = attempt(name, partial(CHECKS[name].run, invocation))
             yield step
     if by_job:
-        log.info("Trying %s in a one-off Job", " and ".join(by_job))
+        log.info("Trying %s in a one-off Job", ", ".join(by_job))
         found: list[Step] = []
         yield (job := attempt("job", partial(_in_job, invocation, by_job, found)))
         yield from found if job.state == State.OK else (Step(name, State.SKIPPED, "Needs a Job.") for name in by_job)

@@ -4,6 +4,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -31,6 +32,10 @@ def _shaped(pattern: str, example: str) -> _Check:
     return check
 
 
+def _each(check: _Check) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], tuple[str | None, ...]]:
+    return lambda ctx, param, values: tuple(check(ctx, param, value) for value in values)
+
+
 def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     try:
         return None if value is None else registry_url(value)
@@ -49,6 +54,22 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
 @click.option("--schedule", metavar="CRON", help="When to clean, such as '0 4 * * *'. Without it, nothing runs.")
 @click.option("--time-zone", metavar="TZ", help="The schedule's time zone, such as Europe/Berlin.")
 @click.option("--profile", "profiles", metavar="NAME", multiple=True, help="A built-in profile [default: by CRDs].")
+@click.option(
+    "--extra-kind",
+    "extra_kinds",
+    metavar="PLURAL.GROUP",
+    multiple=True,
+    callback=_each(_shaped(_NAME, "services.serving.knative.dev")),
+    help="Another kind whose objects keep the images that they name.",
+)
+@click.option(
+    "--cluster",
+    "clusters",
+    metavar="NAME=SECRET[:KEY]",
+    multiple=True,
+    callback=_each(_shaped(rf"{_NAME}={_NAME}(:\w[-.\w]*)?", "edge=edge-kubeconfig")),
+    help="Another cluster that uses the registry, and its kubeconfig [default key: kubeconfig].",
+)
 @click.option(
     "--image-prefix",
     metavar="REGISTRY/PATH",
@@ -101,7 +122,7 @@ def init(
     """
     from lowtide.documents import MAX_DOCUMENT_BYTES
     from lowtide.kube import Kube
-    from lowtide_cleaner.install import overlay
+    from lowtide_cleaner.install import additions, overlay
     from lowtide_cleaner.install.discovery import read_cluster, survey
     from lowtide_cleaner.install.folder import Folder
     from lowtide_cleaner.install.site import Options
@@ -115,12 +136,15 @@ def init(
     target = Folder(folder)
     earlier, earlier_text = target.config()
     context = context or invocation.context
-    site = survey(read_cluster(Kube.connect(namespace, context), namespace, name), options)
-    config = overlay.config_for(site, options, earlier)
+    kube = Kube.connect(namespace, context)
+    cluster = read_cluster(kube, namespace, name)
+    site = survey(cluster, options)
+    config = additions.with_references(overlay.config_for(site, options, earlier), options, kube, cluster.lookup)
+    site = replace(site, additions=additions.needed_by(config, folder, kube))
     text = earlier_text if config == earlier else overlay.config_text(config)
     target.write(overlay.render(site, options, text, overlay.shipped_manifests(), _command_line()))
 
-    found = dict(part.summary for part in site.parts)
+    found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}
     notes = _notes(site, options, config["profiles"] or [])
     steps = _steps(options, folder, context)
@@ -154,11 +178,16 @@ def _timing(options: "Options") -> str:
 
 
 def _notes(site: "Site", options: "Options", profiles: list[str]) -> list[str]:
-    notes = list(site.notes)
+    from lowtide.profiles import builtin_names, load_profiles
+
+    notes = [*site.notes, *site.additions.notes]
     if missing := [name for name in site.profiles if name not in profiles]:
-        notes.append(f"The cluster has the kinds of {', '.join(missing)}, which `profiles` in config.yaml leaves out.")
-    if not profiles:
-        notes.append("With no profile, every image stays. Runs remove only unused blobs, stale links and old uploads.")
+        notes.append(f"The cluster has kinds of {', '.join(missing)}, which `profiles` in config.yaml leaves out.")
+    if {profile.name for profile in load_profiles(builtin_names()) if not profile.repositories}.issuperset(profiles):
+        notes.append(
+            "No profile manages a repository, so every image stays until a policy selects it. "
+            "Till then, runs remove only unused blobs, stale links and old uploads."
+        )
     if not options.image_prefix:
         notes.append("Without --image-prefix, the nodes must already hold the images lowtide-job and lowtide-webhook.")
     return notes

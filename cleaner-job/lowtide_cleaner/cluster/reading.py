@@ -2,14 +2,16 @@
 
 import copy
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
 from lowtide import names
-from lowtide.kube import ApiError
-from lowtide.profiles import Kind
-from lowtide.resources import CORE_WORKLOADS, Object, Resource
+from lowtide.kube import Kube
+from lowtide.resources import Object, Resource
 from lowtide.watch import Watch
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
+from lowtide_cleaner.cluster.served import Served
+from lowtide_cleaner.cluster.sources import Source, connect, require_extra_kinds, sources_of
 from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.planning.ownership import add_owner, spent_references
 from lowtide_cleaner.planning.references import References
@@ -17,19 +19,52 @@ from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.progress import progress
 
 
-class Reader:
-    """With `writers`, it follows each kind from its first list on, and tells them of every change."""
+@dataclass
+class _Feed:
+    """One kind in one cluster. UIDs are unique only there: a cluster may be a copy of another."""
 
-    def __init__(self, cluster: Cluster, repositories: Collection[str], writers: Writers | None = None) -> None:
-        self._kube, self._writers = cluster.kube, writers
-        self._kinds: dict[Resource, list[Kind]] = {resource: [] for resource in CORE_WORKLOADS}
-        for kind in (kind for profile in cluster.profiles for kind in profile.kinds):
-            self._kinds.setdefault(kind.resource, []).append(kind)
+    kube: Kube
+    # "" for the own cluster.
+    cluster: str
+    source: Source
+    writers: Writers | None = None
+    watch: Watch | None = None
+    # By UID, the last version seen, unless it was a writer. As usage only grows, it has nothing more to say.
+    exhausted: dict[str, str | None] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.source.resource} in the cluster {self.cluster}" if self.cluster else str(self.source.resource)
+
+    def forget(self, obj: Object) -> None:
+        if self.writers:
+            self.writers.forget(self.source.resource, obj)
+
+    def keep_only(self, uids: set[str]) -> None:
+        if self.writers:
+            self.writers.keep_only(self.source.resource, uids)
+
+
+class Reader:
+    """With `writers`, it follows each kind from its first list on, and tells them of every change in the own cluster.
+
+    `on_object` gets the own cluster's objects.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        repositories: Collection[str],
+        writers: Writers | None = None,
+        on_object: Callable[[Source, Object], None] | None = None,
+    ) -> None:
+        self._config, self._follows, self._on_object = cluster.config, writers is not None, on_object
+        sources = sources_of(cluster.config, cluster.profiles)
+        self._feeds = [_Feed(cluster.kube, "", source, writers) for source in sources]
+        for other in cluster.config.references.clusters:
+            kube = connect(other)
+            self._feeds += [_Feed(kube, other.name, source) for source in sources]
         self._usage, self._changing = Usage(), threading.Lock()
         self._references = References(repositories, self._usage)
-        self._watches: dict[Resource, Watch] = {}
-        # By UID, the last version seen, unless it was a writer. As usage only grows, it has nothing more to say.
-        self._exhausted: dict[str, str | None] = {}
 
     def usage(self) -> Usage:
         """A copy, which the watches leave alone."""
@@ -37,65 +72,59 @@ class Reader:
             return self._usage.copy()
 
     def list_all(self) -> None:
-        for resource in self._kinds:
-            with or_refuse(resource):
-                if served := self._served(resource):
-                    self._list(resource, served)
+        require_extra_kinds(self._config, self._list_served(self._feeds))
 
     def catch_up(self) -> None:
         """Lists only the kinds whose watch has broken off."""
-        for resource, watch in self._watches.items():
-            if not watch.current.is_set():
-                with or_refuse(resource):
-                    if served := self._served(resource):
-                        self._list(resource, served)
+        self._list_served([feed for feed in self._feeds if feed.watch and not feed.watch.current.is_set()])
 
     def stop(self) -> None:
-        for watch in self._watches.values():
-            watch.stop()
+        for feed in self._feeds:
+            if feed.watch:
+                feed.watch.stop()
 
-    def _served(self, resource: Resource) -> Resource | None:
-        if resource in CORE_WORKLOADS or self._kube.serves(resource):
-            return resource
-        other = self._kube.other_version(resource)
-        if other and any(kind.owns for kind in self._kinds[resource]):
-            raise ApiError(
-                404, f"The cluster serves {other.api_version}, and the profile knows {resource.version}. Update it."
-            )
-        return other
+    def _list_served(self, feeds: list[_Feed]) -> list[Resource]:
+        discovery, listed = {kube: Served(kube) for kube in {feed.kube for feed in feeds}}, []
+        for feed in feeds:
+            with or_refuse(feed):
+                if served := feed.source.served_by(discovery[feed.kube]):
+                    self._list(feed, served)
+                    listed.append(served)
+        return listed
 
-    def _list(self, resource: Resource, served: Resource) -> None:
+    def _list(self, feed: _Feed, served: Resource) -> None:
         uids, version = set(), ""
-        with progress(f"Reading {resource}") as advance:
-            for page in self._kube.pages(served):
+        with progress(f"Reading {feed}") as advance:
+            for page in feed.kube.pages(served):
                 version = page.resource_version
                 for obj in page:
-                    if self._writers:
+                    if feed.writers:
                         uids.add(obj["metadata"]["uid"])
-                    self._add(resource, obj)
+                    self._add(feed, obj)
                 advance(len(page))
-        if not (writers := self._writers):
-            return
-        writers.keep_only(resource, uids)
-        if resource not in self._watches:
-            self._watches[resource] = Watch(
-                self._kube,
-                served,
-                on_change=lambda obj: self._add(resource, obj),
-                on_delete=lambda obj: writers.forget(resource, obj),
-                on_listed=lambda uids: writers.keep_only(resource, uids),
-            ).start(version)
+        feed.keep_only(uids)
+        if self._follows and not feed.watch:
+            feed.watch = Watch(feed.kube, served, lambda obj: self._add(feed, obj), feed.forget, feed.keep_only)
+            feed.watch.start(version)
 
-    def _add(self, resource: Resource, obj: Object) -> None:
-        kinds, uid, version = self._kinds[resource], obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+    def _add(self, feed: _Feed, obj: Object) -> None:
+        source, uid, version = feed.source, obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
         with self._changing:
-            if self._exhausted.get(uid) == version:
+            if feed.exhausted.get(uid) == version:
                 return
-            self._references.add_object(resource.kind, _without_own_arguments(obj), spent_references(kinds, obj))
-            for kind in kinds:
-                add_owner(self._usage, kind, obj)
-            if self._writers:
-                self._exhausted[uid] = None if self._writers.see(resource, kinds, obj) else version
+            spent = spent_references(source.kinds, obj)
+            self._references.add_object(source.resource.kind, _without_own_arguments(obj), spent, feed.cluster)
+            for kind in (*source.kinds, *source.unconfigured):
+                if not feed.cluster:
+                    add_owner(self._usage, kind, obj)
+                elif kind.owns:
+                    add_owner(theirs := Usage(), kind, obj)
+                    self._usage.absorb(theirs, feed.cluster)
+            if self._on_object and not feed.cluster:
+                self._on_object(source, obj)
+            if self._follows:
+                writes = feed.writers and feed.writers.see(source.resource, source.kinds, obj)
+                feed.exhausted[uid] = None if writes else version
 
 
 def _without_own_arguments(obj: Object) -> Object:

@@ -10,6 +10,7 @@ from lowtide.errors import ConfigError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Object, Resource
+from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.install.access import access_parts
 from lowtide_cleaner.install.container import Container, Kind, Lookup
 from lowtide_cleaner.install.settings import Settings, read_settings
@@ -27,7 +28,7 @@ class Found:
     services: list[Object]
     lookup: Lookup
     claim: Callable[[str], Object]
-    # The built-in profiles whose kinds are served.
+    # The built-in profiles of which any kind is served.
     profiles: list[str]
     # The namespace of an earlier install.
     installed_in: str | None = None
@@ -50,14 +51,14 @@ def read_cluster(kube: Kube, namespace: str, name: str) -> Found:
         decoded = {key: base64.b64decode(value or "") for key, value in (encoded or {}).items()}
         return decoded | {key: value.encode() for key, value in (plain or {}).items()}
 
-    deployment, serves = required(DEPLOYMENTS, name), cache(kube.serves)
-    served = [
+    deployment, served = required(DEPLOYMENTS, name), Served(kube)
+    profiles = [
         profile.name
         for profile in load_profiles(builtin_names())
-        if profile.kinds and all(serves(kind.resource) for kind in profile.kinds)
+        if any(served.version_of(kind.resource) for kind in profile.kinds)
     ]
     services = list(kube.objects(SERVICES, namespace))
-    return Found(deployment, services, lookup, lambda claim: required(CLAIMS, claim), served, _installed_in(kube))
+    return Found(deployment, services, lookup, lambda claim: required(CLAIMS, claim), profiles, _installed_in(kube))
 
 
 def survey(found: Found, options: Options) -> Site:

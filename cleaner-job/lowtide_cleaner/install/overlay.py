@@ -7,10 +7,11 @@ import yaml
 
 from lowtide import names
 from lowtide.resources import Object
-from lowtide_cleaner.install.site import Options, Site
+from lowtide_cleaner.install.site import Options, Part, Site
 
 CONFIG = "config.yaml"
-_UNINSTALL = "lowtide-uninstall"
+UNINSTALL = "lowtide-uninstall"
+PROFILE_FILES = (".yaml", ".yml")
 # The overlay's copy of the shipped manifests.
 _SHIPPED = "lowtide"
 # The webhook reads its config only when it starts. Unlike a checksum, a copy in its Pod template follows later edits.
@@ -37,7 +38,8 @@ def shipped_manifests() -> dict[str, str]:
 def config_for(site: Site, options: Options, earlier: Object) -> Object:
     """`earlier` is the config so far. Its settings stay, as losing one, such as `minAge`, could cost images."""
     registry = {key: value for part in site.parts for key, value in part.config.items()}
-    profiles = site.profiles if options.profiles else earlier.get("profiles", site.profiles)
+    files = [entry for entry in earlier.get("profiles", []) if entry.endswith(PROFILE_FILES)]
+    profiles = [*site.profiles, *files] if options.profiles else earlier.get("profiles", site.profiles)
     return earlier | {"namespace": options.namespace, "registry": registry, "profiles": profiles}
 
 
@@ -50,22 +52,25 @@ def config_text(config: Object) -> str:
 
 def render(site: Site, options: Options, config: str, shipped: dict[str, str], command: str) -> dict[str, str]:
     """Each file's text by its path. `command` is how `init` was called."""
-    container = _joined([{"name": "cleaner"}, *(part.container for part in site.parts)])
-    pod = _joined([site.every_pod, *(part.pod for part in site.parts), {"containers": [container]}])
-    job = {"spec": {"template": {"spec": pod}}}
+    added = site.additions
+    job = _job(site, [*site.parts, *added.parts])
     timing: Object = {"suspend": not options.schedule, "schedule": options.schedule, "timeZone": options.time_zone}
     cron_job = {"spec": {key: value for key, value in timing.items() if value is not None} | {"jobTemplate": job}}
 
-    install = _kustomization(options, [f"{_SHIPPED}/crds", f"{_SHIPPED}/base"], names.CONFIG_MAP, ["job", "webhook"])
+    resources = [f"{_SHIPPED}/crds", f"{_SHIPPED}/base"]
+    install = _kustomization(options, resources, names.CONFIG_MAP, [*added.profile_files], ["job", "webhook"])
     install["patches"] = [{"path": "cleaner.yaml"}, *_role_patches(shipped, "base", "lowtide-registry", options)]
+    install["patches"] += _rule_patches(site, names.CRON_JOB, names.WEBHOOK_SERVICE)
     if site.every_pod:
         webhook = _patch("apps/v1", "Deployment", "lowtide-webhook", {"spec": {"template": {"spec": site.every_pod}}})
         install["patches"].append({"patch": _dump(webhook)})
     install["replacements"] = [_ROLL_WEBHOOK]
-    uninstall = _kustomization(options, [f"../{_SHIPPED}/uninstall"], _UNINSTALL, ["job"])
+    copies = {f"profiles/{name}": text for name, text in added.profile_files.items()}
+    uninstall = _kustomization(options, [f"../{_SHIPPED}/uninstall"], UNINSTALL, [*copies], ["job"])
     uninstall["patches"] = [
         {"path": "job.yaml"},
-        *_role_patches(shipped, "uninstall", f"{_UNINSTALL}-registry", options),
+        *_role_patches(shipped, "uninstall", f"{UNINSTALL}-registry", options),
+        *_rule_patches(site, UNINSTALL),
     ]
     return {f"{_SHIPPED}/{path}": text for path, text in shipped.items()} | {
         "kustomization.yaml": _text(f"Written by: {command}", install),
@@ -76,13 +81,35 @@ def render(site: Site, options: Options, config: str, shipped: dict[str, str], c
         ),
         "uninstall/kustomization.yaml": _text("Apply this after `kubectl delete -k` of the folder above.", uninstall),
         f"uninstall/{CONFIG}": _text("A copy, as kustomize reads no file above its folder.", yaml.safe_load(config)),
-        "uninstall/job.yaml": _text("As the cleaner's Pod.", _patch("batch/v1", "Job", _UNINSTALL, job)),
+        "uninstall/job.yaml": _text(
+            "As the cleaner's Pod.", _patch("batch/v1", "Job", UNINSTALL, _job(site, site.parts))
+        ),
+        **{f"uninstall/{path}": text for path, text in copies.items()},
     }
 
 
-def _kustomization(options: Options, resources: list[str], config_map: str, images: list[str]) -> Object:
+def _job(site: Site, parts: list[Part]) -> Object:
+    container = _joined([{"name": "cleaner"}, *(part.container for part in parts)])
+    pod = _joined([site.every_pod, *(part.pod for part in parts), {"containers": [container]}])
+    return {"spec": {"template": {"spec": pod}}}
+
+
+def _rule_patches(site: Site, *roles: str) -> list[Object]:
+    return [
+        {
+            "target": {"kind": "ClusterRole", "name": role},
+            "patch": _dump([{"op": "add", "path": "/rules/-", "value": rule} for rule in rules]),
+        }
+        for role in roles
+        if (rules := site.additions.rules.get(role))
+    ]
+
+
+def _kustomization(
+    options: Options, resources: list[str], config_map: str, files: list[str], images: list[str]
+) -> Object:
     # With no hash in the name, no old ConfigMap outlives `kubectl delete -k`.
-    generator = {"name": config_map, "behavior": "replace", "files": [CONFIG]}
+    generator = {"name": config_map, "behavior": "replace", "files": [CONFIG, *files]}
     kustomization = {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",

@@ -13,6 +13,8 @@ class Options:
     schedule: str | None = None
     time_zone: str | None = None
     profiles: tuple[str, ...] = ()
+    extra_kinds: tuple[str, ...] = ()
+    clusters: tuple[str, ...] = ()
     image_prefix: str | None = None
     container: str | None = None
     registry_config: bytes | None = field(default=None, repr=False)
@@ -37,9 +39,23 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Additions:
+    """What the config needs beyond the shipped manifests."""
+
+    # By the name of a ClusterRole.
+    rules: dict[str, list[Object]] = field(default_factory=dict)
+    # The text of each profile of the user's, by its name in the overlay's folder.
+    profile_files: dict[str, str] = field(default_factory=dict)
+    # Other clusters' kubeconfigs, for the cleaner alone.
+    parts: list[Part] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Site:
     parts: list[Part]
     profiles: list[str]
     # Fields that the webhook's Pod takes from the registry's too.
     every_pod: Object
     notes: list[str]
+    additions: Additions = field(default_factory=Additions)

@@ -20,9 +20,10 @@ from lowtide_cleaner import canary
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import first_few
 from lowtide_cleaner.cluster.replicas import Replicas
+from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.opening import open_registry
-from lowtide_cleaner.operate import rights
+from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.storage import Storage
@@ -53,7 +54,9 @@ def _install(subject: Subject) -> str:
 
 
 def _cleaner_rights(subject: Subject) -> str:
-    return _rights(subject, pod_spec(subject.cron_job).get("serviceAccountName", "default"), rights.of_cleaner)
+    account = pod_spec(subject.cron_job).get("serviceAccountName", "default")
+    read = coverage.kinds_read(subject.kube, subject.config, subject.profiles)
+    return _rights(subject, account, lambda *install: [*rights.of_cleaner(*install), *rights.to_read(read)])
 
 
 def _webhook_rights(subject: Subject) -> str:
@@ -69,22 +72,20 @@ def _rights(
     if lacking:
         raise LowtideError(
             f"The service account {account} may not {first_few(tuple(map(str, lacking)))}. "
-            f"{_APPLY}, or add that to its roles."
+            f"{_APPLY}, after `lowtide init` if the config names new kinds, or add that to its roles."
         )
     return f"{account} has the {len(needed)} rights that it needs."
 
 
 def _crds(subject: Subject) -> str:
-    kube, absent = subject.kube, []
+    kube, served, absent = subject.kube, Served(subject.kube), []
     if not kube.serves(CLEANUP_RUNS):
         raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
     kinds = [kind for profile in subject.profiles for kind in profile.kinds]
     for kind in kinds:
-        if kube.serves(kind.resource):
-            continue
-        if not (other := kube.other_version(kind.resource)):
+        if not (other := served.version_of(kind.resource)):
             absent.append(kind.kind)
-        elif kind.owns:
+        elif kind.owns and other.version != kind.resource.version:
             raise LowtideError(
                 f"The cluster serves {kind.kind} as {other.api_version}, and its profile knows {kind.api_version}. "
                 "Update the profile."
@@ -92,6 +93,21 @@ def _crds(subject: Subject) -> str:
     if absent:
         return f"CleanupRun is served. Of the profiles' kinds, the cluster has no {', '.join(absent)}."
     return f"CleanupRun and the profiles' {format_count(len(kinds), 'kind')} are served."
+
+
+def _image_fields(subject: Subject) -> str:
+    with _as_admin("list CRDs"):
+        unread = coverage.unread_image_fields(subject.kube, subject.config, subject.profiles)
+    if not unread:
+        return "Runs read each CRD whose schema has an image field."
+    return (
+        f"Warning: no run reads {', '.join(f'{crd} ({path})' for crd, path in unread.items())}. "
+        "If their objects name images in this registry, add each by `lowtide init --extra-kind NAME`."
+    )
+
+
+def _references(subject: Subject) -> str:
+    return coverage.try_clusters(subject.kube, subject.config, subject.profiles)
 
 
 def _webhook(subject: Subject) -> str:
@@ -211,8 +227,10 @@ CHECKS = {
     "cleaner-rights": Check(_cleaner_rights),
     "webhook-rights": Check(_webhook_rights),
     "crds": Check(_crds),
+    "image-fields": Check(_image_fields),
     "webhook": Check(_webhook),
     "workload": Check(_workload),
+    "references": Check(_references, inside=True),
     "storage": Check(_storage, inside=True),
     "registry": Check(_registry, inside=True),
 }

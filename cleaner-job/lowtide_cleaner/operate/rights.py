@@ -1,16 +1,17 @@
 """The API rights that the two service accounts need, and asking the API server whether they have them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from lowtide import names, resources
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Resource
+from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Object, Resource
 from lowtide.workload import Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
+_POLICIES = Resource(names.API_VERSION, "ImageLifecyclePolicy", "imagelifecyclepolicies")
 WEBHOOK_CONFIGURATIONS = [
     Resource("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", f"{kind.lower()}webhookconfigurations")
     for kind in ("Mutating", "Validating")
@@ -33,12 +34,31 @@ def _may(verbs: str, resource: Resource, *place: str | None) -> list[Right]:
     return [Right(verb, resource, *place) for verb in verbs.split()]
 
 
-def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
-    yield from _may("get list watch patch", PODS)
-    yield from _may("create", resources.EVENTS)
+def to_read(kinds: Iterable[Resource]) -> Iterator[Right]:
+    for resource in kinds:
+        yield from _may("list watch", resource)
+
+
+def to_postpone(profiles: Sequence[Profile]) -> Iterator[Right]:
     for kind in (kind for profile in profiles for kind in profile.kinds if kind.postpone):
         yield from _may("get list watch patch", kind.resource)
         yield Right("patch", kind.resource, subresource="status")
+
+
+def to_clean_for(profiles: Sequence[Profile]) -> Iterator[Right]:
+    """What the cleaner needs for these profiles, besides postponing."""
+    yield from to_read(kind.resource for profile in profiles for kind in profile.kinds)
+    for sign in (sign for profile in profiles for sign in profile.other_collectors):
+        yield Right("get", sign.resource, sign.namespace, sign.name)
+    for kits in (profile.kits for profile in profiles if profile.kits and profile.kits.scheduled):
+        yield from _may("get list delete", kits.kit.resource)
+        yield from (Right("list", kind.resource) for kind in (*kits.users, *kits.builds))
+
+
+def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
+    yield from _may("get list watch patch", PODS)
+    yield from _may("create", resources.EVENTS)
+    yield from to_postpone(profiles)
     if workload:
         yield from _may("get patch", DEPLOYMENTS, workload.namespace, workload.name)
         yield Right("patch", DEPLOYMENTS, workload.namespace, workload.name, "status")
@@ -46,15 +66,15 @@ def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator
 
 def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
     yield from _of_both(profiles, workload)
-    for resource in (*resources.CORE_WORKLOADS, *(kind.resource for profile in profiles for kind in profile.kinds)):
-        yield from _may("list watch", resource)
-    for sign in (sign for profile in profiles for sign in profile.other_collectors):
-        yield Right("get", sign.resource, sign.namespace, sign.name)
+    yield from to_read(resources.CORE_WORKLOADS)
+    yield from to_clean_for(profiles)
     yield Right("get", resources.NAMESPACES, name="kube-system")
     yield Right("create", LEASES, namespace)
     yield from _may("get update", LEASES, namespace, names.LEASE)
     yield from _may("create list delete", CLEANUP_RUNS, namespace)
     yield Right("patch", CLEANUP_RUNS, namespace, subresource="status")
+    yield Right("list", _POLICIES, namespace)
+    yield Right("patch", _POLICIES, namespace, subresource="status")
     beside_registry = workload.namespace if workload else namespace
     yield Right("list", resources.SERVICES, beside_registry)
     yield from _may("list watch", resources.ENDPOINT_SLICES, beside_registry)
@@ -76,7 +96,12 @@ def missing(kube: Kube, account: str, rights: Sequence[Right]) -> list[Right]:
     user = f"system:serviceaccount:{kube.namespace}:{account}"
     asking = kube.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})["status"]["userInfo"]["username"]
     groups = ["system:serviceaccounts", f"system:serviceaccounts:{kube.namespace}", "system:authenticated"]
-    review, subject = ("selfsubject", {}) if asking == user else ("subject", {"user": user, "groups": groups})
+    return denied(kube, rights, {} if asking == user else {"user": user, "groups": groups})
+
+
+def denied(kube: Kube, rights: Sequence[Right], subject: Object) -> list[Right]:
+    """An empty `subject` is whoever asks."""
+    review = "subject" if subject else "selfsubject"
 
     def allowed(right: Right) -> bool:
         attributes = right._asdict() | {"group": right.resource.group, "resource": right.resource.plural}

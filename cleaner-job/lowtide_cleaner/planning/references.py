@@ -39,7 +39,7 @@ class References:
         self._inert: set[str] = set()
         self._spelled: dict[tuple[str, bool], Spelled] = {}
 
-    def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = ()) -> None:
+    def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = (), cluster: str = "") -> None:
         """Looks at every string, keys too, and opens JSON in a string. Strings in `spent` don't count."""
         user, inert = Owner.of(kind, obj), self._inert
         # Each value with its path and the name of its field. This loop is most of the time that a large cluster takes.
@@ -50,14 +50,14 @@ class References:
             if isinstance(value, str):
                 found = self._look_up(value, key)
                 if found is not _NOTHING and value not in spent:
-                    self._keep(found, user, path)
+                    self._keep(found, user, cluster, path)
                 if value[:1] in ("{", "["):
                     with suppress(ValueError, RecursionError):
                         push((path, key, json.loads(value)))
             elif isinstance(value, dict):
                 for name, inner in reversed(value.items()):
                     if (":" in name or "/" in name) and name not in inert and name not in spent:
-                        self._keep(self._look_up(name, ""), user, (path, name))
+                        self._keep(self._look_up(name, ""), user, cluster, (path, name))
                     # Managed fields only repeat the names of fields.
                     if not (type(inner) is str and inner in inert) and name != "managedFields":
                         # An image volume names its image in `image.reference`.
@@ -66,14 +66,14 @@ class References:
                 for index in range(len(value) - 1, -1, -1):
                     push(((path, index), key, value[index]))
 
-    def _keep(self, found: Spelled, user: Owner, path: Path) -> None:
+    def _keep(self, found: Spelled, user: Owner, cluster: str, path: Path) -> None:
         usage, (tags, digests) = self._usage, found
         for tag in tags:
-            if has_room(usage.tags.get(tag), user):
-                usage.add(usage.tags, tag, Use(user, _format(path)))
+            if has_room(usage.tags.get(tag), user, cluster):
+                usage.add(usage.tags, tag, Use(user, _format(path), cluster))
         for digest in digests:
-            if has_room(usage.digests.get(digest), user):
-                usage.add(usage.digests, digest, Use(user, _format(path)))
+            if has_room(usage.digests.get(digest), user, cluster):
+                usage.add(usage.digests, digest, Use(user, _format(path), cluster))
 
     def _look_up(self, text: str, key: str) -> Spelled:
         """As `spelled_in`, but quick for a string that was seen before."""

@@ -27,10 +27,16 @@ class Owner(NamedTuple):
 class Use(NamedTuple):
     user: Owner
     field: str
+    # Its name under `references.clusters`, or "" for the own cluster.
+    cluster: str = ""
+
+    @property
+    def who(self) -> str:
+        return f"{self.user} in the cluster {self.cluster}" if self.cluster else str(self.user)
 
 
-def has_room(uses: list[Use] | None, user: Owner) -> bool:
-    return not uses or (len(uses) < MAX_USERS and user not in [known.user for known in uses])
+def has_room(uses: list[Use] | None, user: Owner, cluster: str = "") -> bool:
+    return not uses or (len(uses) < MAX_USERS and (user, cluster) not in [(use.user, use.cluster) for use in uses])
 
 
 @dataclass
@@ -52,8 +58,17 @@ class Usage:
         if uses is None:
             table[key] = [use]
             self.version += 1
-        elif has_room(uses, use.user):
+        elif has_room(uses, use.user, use.cluster):
             uses.append(use)
+
+    def absorb(self, other: "Usage", cluster: str) -> None:
+        """Adds what was found in another cluster."""
+        for table in ("tags", "digests", "repositories", "owned_tags"):
+            for key, uses in getattr(other, table).items():
+                for use in uses:
+                    self.add(getattr(self, table), key, use._replace(cluster=cluster))
+        for key, owner in other.owners.items():
+            self.owners.setdefault(key, owner)
 
     def copy(self) -> "Usage":
         return Usage(**{name: copy(value) for name, value in vars(self).items()})

@@ -10,6 +10,8 @@ from lowtide.errors import ConfigError
 from lowtide.schedule import check_schedule
 from testbed import PROJECT, deployments, images
 from testbed.api import ApiError
+from testbed.cluster import CRDS
+from testbed.custom_kinds import install_crd
 from testbed.objects import build
 from testbed.registry import Registry
 
@@ -118,11 +120,37 @@ def test_an_edited_config_rolls_the_webhook_and_outlives_the_next_init(cluster, 
 
 
 def test_profiles_follow_the_crds(cluster, init, folder):
-    cluster.kubectl("delete", "crd", "virtualdisks.virtualization.deckhouse.io")
+    cluster.kubectl("delete", "-f", CRDS)
+    install_crd(cluster, "cdi.kubevirt.io/v1beta1", "DataVolume")
     init(deployments.plain()).expect(0)
-    assert load_config(folder / "config.yaml").profiles == ()
+    assert load_config(folder / "config.yaml").profiles == ("kubevirt",)
     init(deployments.plain(), "--profile", "deckhouse").expect(0)
     assert load_config(folder / "config.yaml").profiles == ("deckhouse",)
+
+
+def test_extra_kinds_and_clusters_get_rights_and_mounts_that_outlive_their_options(cluster, init, folder, tmp_path):
+    install_crd(cluster, "example.com/v2", "Widget")
+    objects = [*deployments.plain(), deployments.secret("edge-reader", "registry", kubeconfig="must-not-leak")]
+    init(objects, "--extra-kind", "widgets.example.com", "--cluster", "edge=edge-reader").expect(0)
+    edited = yaml.safe_load((folder / "config.yaml").read_text())
+    edited["references"]["extraKinds"].append({"apiVersion": "v1", "kind": "ConfigMap", "plural": "configmaps"})
+    (folder / "config.yaml").write_text(yaml.safe_dump(edited))
+
+    init(objects).expect(0)
+    cluster.kubectl("apply", "-k", folder)
+
+    for action in ("list widgets.example.com -A", "watch configmaps -A"):
+        assert may(cluster, "lowtide-cleaner", "registry", action)
+        assert not may(cluster, "lowtide-webhook", "registry", action)
+    install = built(cluster, folder)
+    [edge], pod = config_in(install, tmp_path).references.clusters, cleaner_pod(install)
+    [mount] = [mount for mount in pod["containers"][0]["volumeMounts"] if mount["name"] == "clusters"]
+    [[source]] = [volume["projected"]["sources"] for volume in pod["volumes"] if volume["name"] == "clusters"]
+    [item] = source["secret"]["items"]
+    assert (source["secret"]["name"], item["key"]) == ("edge-reader", "kubeconfig")
+    assert str(edge.kubeconfig) == f"{mount['mountPath']}/{item['path']}"
+    assert "must-not-leak" not in str(install)
+    assert "edge-reader" not in str(built(cluster, folder / "uninstall")["Job", "lowtide-uninstall"])
 
 
 def test_the_printed_change_turns_the_cache_off(cluster, init, lowtide, tmp_path):
@@ -149,6 +177,9 @@ def test_the_printed_change_turns_the_cache_off(cluster, init, lowtide, tmp_path
         (["--schedule", "0 0 30 2 *"], "never fires"),
         (["--time-zone", "Berlin"], "Unknown time zone"),
         (["--profile", "dekhouse"], "deckhouse"),
+        (["--extra-kind", "widgets.example.com"], "serves no widgets.example.com"),
+        (["--cluster", "edge=absent"], "registry/absent"),
+        (["--cluster", "edge"], "NAME=SECRET"),
         (["--image-prefix", "https://registry.invalid"], "REGISTRY/PATH"),
     ],
 )
