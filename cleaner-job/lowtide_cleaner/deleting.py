@@ -1,25 +1,25 @@
-"""Removing named images, by the same run as any cleanup."""
+"""Removing named images, or only untagged ones, by the same run as any cleanup."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from lowtide.errors import Refused
-from lowtide_cleaner.cluster.cleanup import clean
+from lowtide_cleaner.cluster.cleanup import MakeSurroundings, clean
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
 from lowtide_cleaner.cluster.record import Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
-from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.inventory import Inventory, Repository
 from lowtide_cleaner.layout import MANIFEST, TAG, Item
 from lowtide_cleaner.opening import open_registry
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
-from lowtide_cleaner.planning.rules import Rules
+from lowtide_cleaner.planning.rules import Rules, Verdict
 from lowtide_cleaner.planning.selection import Image, NamedRules, Selection, find, needed, parse
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.preview import Preview, preview
@@ -80,7 +80,7 @@ class Deletion:
     def _in_use(self, name: str, selection: Selection, usage: Usage) -> Refused | None:
         if not (uses := selection.uses(self._images[name], usage)):
             return None
-        text = f"{name} is used by {first_few(tuple(f'{use.user} ({use.field})' for use in uses))}."
+        text = f"{name} is used by {first_few(tuple(f'{use.who} ({use.field})' for use in uses))}."
         if not self.force:
             return Refused("ImageInUse", f"{text} Remove what uses it first, or give --force.")
         self.forced[name] = Refused("ImageInUse", text)
@@ -130,11 +130,28 @@ class _Surroundings(_View, ClusterSurroundings):
         super().__init__(cluster, control, maintenance, record, adopt)
         self.deletion = deletion
 
+    def prune_platforms(self) -> None:
+        """Only what was named goes."""
+
     def approve(self, plan: Plan) -> bool:
         """No brake: it guards against a wrong picture of the cluster, and these images were named."""
         self.deletion.finish(plan)
         self._identity.claim()
         return False
+
+
+class _UntaggedOnly(ClusterSurroundings):
+    def rules(self, cutoff: int) -> Rules:
+        rules = super().rules(cutoff)
+
+        def judge(inventory: Inventory, repository: Repository) -> Verdict | None:
+            verdict = rules.judge(inventory, repository)
+            return verdict and verdict._replace(tags={})
+
+        return replace(rules, judge=judge)
+
+    def prune_platforms(self) -> None:
+        """Their images have tags."""
 
 
 def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
@@ -150,11 +167,19 @@ def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
 
 
 def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
-    config = invocation.config
-    registry, kind = open_registry(config.registry), partial(_Surroundings, deletion)
-    return clean(invocation.cluster, invocation.storage, registry, Options.of(config.gc), adopt=False, kind=kind)
+    return _clean(invocation, partial(_Surroundings, deletion))
 
 
 def delete_images(invocation: "Invocation", names: Sequence[str], force: bool = False, skip: bool = False) -> Outcome:
     """Asks nothing. `skip` passes over what is missing, in use or needed. `carry_out` also tells what that was."""
     return carry_out(invocation, Deletion(names, force, skip))
+
+
+def delete_untagged(invocation: "Invocation") -> Outcome:
+    """A cleanup that spares every tag."""
+    return _clean(invocation, _UntaggedOnly)
+
+
+def _clean(invocation: "Invocation", kind: MakeSurroundings) -> Outcome:
+    storage, registry = invocation.storage, open_registry(invocation.config.registry)
+    return clean(invocation.cluster, storage, registry, Options.of(invocation.config.gc), adopt=False, kind=kind)

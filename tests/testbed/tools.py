@@ -20,11 +20,13 @@ TOOLS = PROJECT / ".tools"
 BIN = TOOLS / "bin"
 
 LOWTIDE = Path(sys.executable).with_name("lowtide")
+DVCR_CLEANER = Path(sys.executable).with_name("dvcr-cleaner")
 LOWTIDE_WEBHOOK = Path(sys.executable).with_name("lowtide-webhook")
 
 # Program: its conda-forge package and version.
 CONDA = {
     "coredns": ("coredns", "1.8.4"),
+    "cosign": ("cosign", "2.6.0"),
     "crane": ("crane", "0.21.6"),
     "etcd": ("etcd", "3.4.16"),
     "garage": ("garage", "2.2.0"),
@@ -33,6 +35,8 @@ CONDA = {
         ("kubernetes-server", "1.34.3"),
     ),
     "kubectl": ("kubernetes-client", "1.34.3"),
+    "oras": ("oras", "1.2.3"),
+    "skopeo": ("skopeo", "1.22.0"),
 }
 
 # Program: the Debian packages to unpack for it. An archive keeps only the current build of
@@ -44,7 +48,7 @@ DEBIAN = {
     "promtool": ("prometheus",),
 }
 
-EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "garage", "docker-registry")
+EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "cosign", "oras", "skopeo", "garage", "docker-registry")
 
 
 @functools.cache

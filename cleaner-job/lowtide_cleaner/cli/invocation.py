@@ -38,6 +38,8 @@ class Invocation:
     context: str | None = None
     namespace: str | None = None
     output: str = "text"
+    # On whatever the config says.
+    extra_profiles: tuple[str, ...] = ()
 
     @property
     def has_config(self) -> bool:
@@ -83,7 +85,7 @@ class Invocation:
     def profiles(self) -> "list[Profile]":
         from lowtide.profiles import load_profiles
 
-        return load_profiles(self.config.profiles)
+        return load_profiles([*self.config.profiles, *self.extra_profiles])
 
     def all_profiles(self) -> "list[Profile]":
         """With the built-in ones, as an earlier config may have left marks on their kinds."""
@@ -179,7 +181,7 @@ class Duration(click.ParamType[float]):
             self.fail(str(error), param, ctx)
 
 
-def common_options(command: F) -> F:
+def common_options(command: F, namespace: bool = True) -> F:
     """They are taken before or after the subcommand."""
 
     def remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
@@ -189,9 +191,10 @@ def common_options(command: F) -> F:
             setattr(ctx.ensure_object(Invocation), str(param.name), value)
 
     shared: dict[str, Any] = {"callback": remember, "expose_value": False}
+    where = click.option("-n", "--namespace", metavar="NAME", help="Where Lowtide is installed.", **shared)
     for option in (
         click.option("-o", "--output", type=click.Choice(["text", "json"]), help="The result's format.", **shared),
-        click.option("-n", "--namespace", metavar="NAME", help="Where Lowtide is installed.", **shared),
+        *([where] if namespace else []),
         click.option("--context", metavar="NAME", help="The kubeconfig context.", **shared),
         click.option(
             "--config", "config_file", metavar="FILE", help="The config file [env: LOWTIDE_CONFIG].", **shared

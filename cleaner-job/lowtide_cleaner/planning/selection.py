@@ -133,7 +133,7 @@ class Selection:
         for part in closure(self._inventory, image.digest, set()):
             if part in self.links[name].manifests and part not in kept.digests:
                 found.append(usage.digests.get(part))
-        return list({use.user: use for uses in found for use in uses or ()}.values())
+        return list({use.who: use for uses in found for use in uses or ()}.values())
 
     def _tags_of(self, image: Image) -> Iterator[str]:
         tags = self._inventory.repositories[image.repository].tags
