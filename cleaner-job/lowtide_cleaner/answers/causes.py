@@ -231,7 +231,7 @@ class Causes:
 
 def _used(uses: list[Use], lead: str = "used by") -> Step:
     others = " and others" * (len(uses) > 1)
-    return Step(Cause.USE, f"{lead} {uses[0].user} ({uses[0].field}){others}", uses=tuple(uses))
+    return Step(Cause.USE, f"{lead} {uses[0].who} ({uses[0].field}){others}", uses=tuple(uses))
 
 
 def _tagged(tag: Name) -> Step:

@@ -43,8 +43,10 @@ class Image(NamedTuple):
 
     @property
     def namespaces(self) -> list[str]:
-        """Its owner's, else those of the objects that use it. A cluster-wide object's is ""."""
-        return [self.owner.namespace] if self.owner else sorted({use.user.namespace for use in self.uses})
+        """Its owner's, else those of the objects that use it. A cluster-wide object has an empty one."""
+        if self.owner:
+            return [self.owner.namespace]
+        return sorted({f"{use.cluster}/" * bool(use.cluster) + use.user.namespace for use in self.uses})
 
     @property
     def namespaces_from(self) -> str | None:

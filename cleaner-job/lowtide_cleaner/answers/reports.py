@@ -47,7 +47,7 @@ def _lines(answer: Answer) -> Iterator[str]:
     yield f"{answer.name} {'goes' if answer.goes else 'stays'}{frees}:"
     yield from chain(answer.chain)
     told = answer.chain[-1].uses[:1]
-    yield from (f"  also used by {use.user} ({use.field})" for use in answer.uses if use not in told)
+    yield from (f"  also used by {use.who} ({use.field})" for use in answer.uses if use not in told)
     if answer.manifest_chain:
         yield f"Only the tag goes. {answer.name._replace(tag=None)} stays:"
         yield from chain(answer.manifest_chain)
@@ -121,4 +121,4 @@ def du_text(space: Space) -> str:
 
 
 def _users(uses: Iterable[Use]) -> list[dict[str, str]]:
-    return [use.user._asdict() | {"field": use.field} for use in uses]
+    return [use.user._asdict() | {"field": use.field, "cluster": use.cluster} for use in uses]
