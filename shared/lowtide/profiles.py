@@ -27,6 +27,8 @@ class Ownership(Model):
     repository: _Template
     # Where else the platform may put the object's image. They count as `repository` does.
     other_repositories: tuple[_Template, ...] = ()
+    # An image whose repository counts as `repository` does, or "" for none.
+    repository_of_image: Expression[str] | None = None
     keeps_repository: Expression[bool]
     # A tag that stays in whichever repository has it, or "" for none.
     keeps_tag: Expression[str] | None = None
@@ -35,7 +37,12 @@ class Ownership(Model):
 
     def repositories_of(self, obj: Object) -> list[str]:
         meta = obj["metadata"]
-        return [each.format(name=meta["name"], namespace=meta.get("namespace", "")) for each in self.repositories]
+        found = [each.format(name=meta["name"], namespace=meta.get("namespace", "")) for each in self.repositories]
+        if self.repository_of_image and (image := self.repository_of_image(obj)):
+            name = re.sub(":[^/]*$", "", image.partition("@")[0])
+            # The first segment may be a host.
+            found += filter(None, (name, name.partition("/")[2]))
+        return found
 
     def owner_of(self, repository: str) -> tuple[str, str] | None:
         """The namespace and name that a repository's name implies."""

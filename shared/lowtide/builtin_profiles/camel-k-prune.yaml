@@ -32,6 +32,6 @@ kits:
     - apiVersion: camel.apache.org/v1
       kind: Build
       plural: builds
-      # One that has Failed is tried again.
+      # One that has Failed is tried again, and an unknown phase counts as active.
       active: >-
-        object.?status.?phase.orValue('') in ['', 'Initialization', 'Scheduling', 'Pending', 'Running', 'Failed']
+        !(object.?status.?phase.orValue('') in ['Succeeded', 'Error', 'Interrupted', 'Cancelled'])

@@ -8,8 +8,10 @@ kinds:
     kind: IntegrationKit
     plural: integrationkits
     owns:
-      # The organization is the namespace by default. Under another, `status.image` keeps the image.
+      # The organization is the namespace by default.
       repository: "{namespace}/camel-k-{name}"
+      # It names its image by digest, which alone would not keep the tag.
+      repositoryOfImage: object.?status.?image.orValue('')
       keepsRepository: true
 
   - apiVersion: camel.apache.org/v1

@@ -6,27 +6,12 @@ import pytest
 import yaml
 
 from testbed import PROJECT, images, objects
+from testbed.custom_kinds import install_crd
 from testbed.processes import free_port, wait_for
 
 GROUP = "camel.apache.org"
 KINDS = ("IntegrationKit", "Integration", "Build", "IntegrationPlatform")
 PRUNING = ["camel-k", "camel-k-prune"]
-
-
-def crd(kind):
-    plural, schema = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True, "subresources": {"status": {}}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{GROUP}"},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
-        },
-    }
 
 
 class Camel:
@@ -71,9 +56,7 @@ class Camel:
 @pytest.fixture
 def camel(cluster, registry):
     for kind in KINDS:
-        cluster.api.create(crd(kind))
-    for kind in KINDS:
-        wait_for(lambda kind=kind: cluster.api.request("GET", f"/apis/{GROUP}/v1/{kind.lower()}s").status == 200, kind)
+        install_crd(cluster, f"{GROUP}/v1", kind)
     return Camel(cluster, registry)
 
 
@@ -193,4 +176,4 @@ def test_a_run_prunes_only_if_asked_and_never_beside_a_build(cluster, registry, 
 
     assert camel.kits() == {"kit-root", "kit-used"}
     images.assert_gone(registry, camel.images.pop("kit-old"), camel.images.pop("kit-older"))
-    images.assert_pulls(registry, mirror, *camel.images.values())
+    images.assert_pulls(registry, mirror, "org/camel-k-kit-root:1", *camel.images.values())

@@ -5,7 +5,7 @@ from lowtide.profiles import load_profiles
 CAMEL_K, PRUNE = load_profiles(["camel-k", "camel-k-prune"])
 
 
-@pytest.mark.parametrize("phase", [None, "Initialization", "Scheduling", "Pending", "Running", "Failed"])
+@pytest.mark.parametrize("phase", ["", "Initialization", "Scheduling", "Pending", "Running", "Failed"])
 def test_an_unfinished_build_holds_up_both_a_run_and_pruning(phase):
     assert verdicts(phase) == (True, True)
 
@@ -18,6 +18,12 @@ def test_a_finished_build_holds_up_nothing(phase):
 def test_a_bare_kit_is_neither_removable_nor_settled():
     bare = {"metadata": {"name": "a"}}
     assert (PRUNE.kits.kit.removable(bare), PRUNE.kits.kit.settled(bare)) == (False, False)
+
+
+@pytest.mark.parametrize("image", ["10.0.0.1:5000/org/k@sha256:1", "registry/org/k:7", "org/k:7@sha256:1", "org/k"])
+def test_a_kit_owns_its_images_repository_under_any_organization(image):
+    kit = {"metadata": {"name": "a", "namespace": "apps"}, "status": {"image": image}}
+    assert {"apps/camel-k-a", "org/k"} <= set(CAMEL_K.kinds[0].owns.repositories_of(kit))
 
 
 def test_pruning_is_never_chosen_by_installed_crds():
