@@ -208,8 +208,8 @@ class Causes:
 
         needed = mark(inventory, self._found.usage, expose).needed
         for name, repository in inventory.repositories.items():
-            for kind, digests in (MANIFEST, repository.manifests), (LAYER, repository.layers):
-                homes.update((d, name) for d in digests if d in needed and (kind, name, d) not in self._going)
+            kept = mark_repository(inventory, repository, expose(repository), self._found.usage, needed)
+            homes.update(dict.fromkeys(kept.digests, name))
         return homes
 
     @cached_property

@@ -63,12 +63,14 @@ def tiles_of(listing: Listing, stored: int) -> list[Tile]:
         first, *rest = image.repository.split("/")
         path = (first, *(f"/{segment}" for segment in rest), image.name[len(image.repository) :])
         size = image.frees if image.goes else sum(sizes[d] / keepers[d] for d in listing.blobs_of(image, set()))
-        return Tile(path, size, image.cause if image.cause in _STATES else _OTHER, image.reason)
+        # A rule may keep the tag of a manifest that is used by digest.
+        state = Cause.USE if image.uses else image.cause
+        return Tile(path, size, state if state in _STATES else _OTHER, image.reason)
 
     rest = stored - plan.bytes - sum(sizes[digest] for digest in keepers)
     return [
         *map(tile, listing.images),
-        Tile(("(leftovers)",), plan.leftover_bytes.total(), Cause.GARBAGE, "unused blobs and abandoned uploads"),
+        Tile(("(unused)",), plan.leftover_bytes.total(), Cause.GARBAGE, "unused blobs and abandoned uploads"),
         Tile(("(no image)",), rest, _OTHER, "blobs and uploads that are young, or that damage keeps"),
     ]
 

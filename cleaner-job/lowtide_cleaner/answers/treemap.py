@@ -7,7 +7,7 @@ from typing import NamedTuple
 HEADER = 19
 _PADDING = 3
 # What would be smaller is merged with its like.
-_SMALLEST_AREA = 420
+_SMALLEST_AREA = 1000
 _SMALLEST_FRAME = 70, 52
 
 
