@@ -56,9 +56,11 @@ def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
     files = [name for name in dict.fromkeys(config.profiles) if name.endswith(PROFILE_FILES) and "/" not in name]
     profiles = load_profiles(str(folder / name) for name in files)
     extra = [kind.resource for kind in config.references.extra_kinds]
+    # The shipped roles may delete no kit.
+    pruning = rights.to_prune_kits(load_profiles(name for name in config.profiles if not name.endswith(PROFILE_FILES)))
     postponing = list(rights.to_postpone(profiles))
     rules = {
-        names.CRON_JOB: _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *postponing]),
+        names.CRON_JOB: _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing]),
         names.WEBHOOK_SERVICE: _rules(postponing),
         UNINSTALL: _rules(right for right in postponing if right.verb != "watch"),
     }

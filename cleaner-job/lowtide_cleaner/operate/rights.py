@@ -11,7 +11,6 @@ from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Object, R
 from lowtide.workload import Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
-_POLICIES = Resource(names.API_VERSION, "ImageLifecyclePolicy", "imagelifecyclepolicies")
 WEBHOOK_CONFIGURATIONS = [
     Resource("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", f"{kind.lower()}webhookconfigurations")
     for kind in ("Mutating", "Validating")
@@ -50,9 +49,14 @@ def to_clean_for(profiles: Sequence[Profile]) -> Iterator[Right]:
     yield from to_read(kind.resource for profile in profiles for kind in profile.kinds)
     for sign in (sign for profile in profiles for sign in profile.other_collectors):
         yield Right("get", sign.resource, sign.namespace, sign.name)
+    yield from to_prune_kits(profiles)
+
+
+def to_prune_kits(profiles: Sequence[Profile]) -> Iterator[Right]:
     for kits in (profile.kits for profile in profiles if profile.kits and profile.kits.scheduled):
-        yield from _may("get list delete", kits.kit.resource)
-        yield from (Right("list", kind.resource) for kind in (*kits.users, *kits.builds))
+        for kind in (kits.kit, *kits.builds):
+            yield from _may("list delete", kind.resource)
+        yield from (Right("list", kind.resource) for kind in kits.users)
 
 
 def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
@@ -73,8 +77,8 @@ def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload |
     yield from _may("get update", LEASES, namespace, names.LEASE)
     yield from _may("create list delete", CLEANUP_RUNS, namespace)
     yield Right("patch", CLEANUP_RUNS, namespace, subresource="status")
-    yield Right("list", _POLICIES, namespace)
-    yield Right("patch", _POLICIES, namespace, subresource="status")
+    yield Right("list", resources.POLICIES, namespace)
+    yield Right("patch", resources.POLICIES, namespace, subresource="status")
     beside_registry = workload.namespace if workload else namespace
     yield Right("list", resources.SERVICES, beside_registry)
     yield from _may("list watch", resources.ENDPOINT_SLICES, beside_registry)

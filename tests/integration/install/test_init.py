@@ -128,6 +128,18 @@ def test_profiles_follow_the_crds(cluster, init, folder):
     assert load_config(folder / "config.yaml").profiles == ("deckhouse",)
 
 
+def test_only_a_config_that_prunes_kits_may_delete_them(cluster, init, folder):
+    def deletable():
+        rules = built(cluster, folder)["ClusterRole", "lowtide-cleaner"]["rules"]
+        return {plural for rule in rules if "delete" in rule["verbs"] for plural in rule["resources"]}
+
+    install_crd(cluster, "camel.apache.org/v1", "IntegrationKit")
+    init(deployments.plain()).expect(0)
+    assert load_config(folder / "config.yaml").profiles == ("camel-k", "deckhouse") and not deletable()
+    init(deployments.plain(), "--profile", "camel-k", "--profile", "camel-k-prune").expect(0)
+    assert deletable() == {"integrationkits", "builds"}
+
+
 def test_extra_kinds_and_clusters_get_rights_and_mounts_that_outlive_their_options(cluster, init, folder, tmp_path):
     install_crd(cluster, "example.com/v2", "Widget")
     objects = [*deployments.plain(), deployments.secret("edge-reader", "registry", kubeconfig="must-not-leak")]
