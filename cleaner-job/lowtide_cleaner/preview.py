@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from lowtide.errors import Refused
 from lowtide.units import format_bytes, format_time
@@ -15,6 +16,9 @@ from lowtide_cleaner.run import Options, plan_for, plan_notes
 from lowtide_cleaner.storage import Capacity, Storage
 from lowtide_cleaner.surroundings import Surroundings
 
+if TYPE_CHECKING:
+    from lowtide_cleaner.planning.retention import Tally
+
 
 @dataclass
 class Preview:
@@ -24,6 +28,7 @@ class Preview:
     usage: Usage
     rules: Rules
     warnings: list[str] = field(default_factory=list)
+    policies: list["Tally"] = field(default_factory=list)
 
     def warn_of(self, refusal: Refused | None) -> None:
         if refusal:
@@ -35,6 +40,7 @@ def preview(storage: Storage, surroundings: Surroundings, options: Options) -> P
     inventory, plan = plan_for(storage, surroundings, options, now)
     found = Preview(inventory, plan, storage.capacity(), surroundings.usage, surroundings.rules(options.cutoff(now)))
     found.warnings += plan_notes(storage, found.plan)
+    found.warnings += surroundings.warnings()
     if not options.allow_no_repositories:
         found.warn_of(brake.no_repositories(found.inventory, found.plan))
     try:

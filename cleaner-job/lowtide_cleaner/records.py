@@ -11,6 +11,7 @@ from lowtide_cleaner.storage import Storage
 
 VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
+LAST_SEEN = f"{layout.OWN}/last-seen.json.gz"
 # A record's own numbers are times, and no date can be written past the year 9999.
 _LAST_TIME = 253_402_300_800
 
@@ -44,6 +45,10 @@ def read_record(storage: Storage, path: str, **fields: type | tuple[type, ...]) 
     if not all(_is_sound(record.get(key), kind) for key, kind in fields.items()):
         raise unreadable(storage, path)
     return record
+
+
+def is_time(value: object) -> bool:
+    return _is_sound(value, float)
 
 
 def _is_sound(value: object, kind: type | tuple[type, ...]) -> bool:

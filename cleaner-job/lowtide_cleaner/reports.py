@@ -1,7 +1,7 @@
 """Plans and outcomes, as JSON and as text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count
@@ -11,6 +11,9 @@ from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.plan import Candidate, Plan
 from lowtide_cleaner.storage import Capacity
 
+if TYPE_CHECKING:
+    from lowtide_cleaner.planning.retention import Tally
+
 _LEFTOVERS = {
     BLOB: "unused blob",
     UPLOAD: "abandoned upload",
@@ -19,6 +22,7 @@ _LEFTOVERS = {
     TAG: "empty tag folder",
 }
 _LISTED_UNKNOWN = 10
+_LISTED_RETAINED = 20
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -51,6 +55,36 @@ def plan_json(plan: Plan, capacity: Capacity | None, warnings: Sequence[str]) ->
         "storage": capacity_json(capacity),
         "warnings": warnings,
     }
+
+
+def policies_json(tallies: Sequence["Tally"]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": tally.policy.name,
+            "expireAction": tally.policy.expire_action,
+            **tally.counts,
+            "retained": _retained(tally),
+        }
+        for tally in tallies
+    ]
+
+
+def policies_text(tallies: Sequence["Tally"]) -> str:
+    rows = [(tally.policy.name, tally.policy.expire_action, *tally.counts.values()) for tally in tallies]
+    parts = [table(("POLICY", "ACTION", "MATCHED", "KEPT", "EXPIRED"), rows)] * bool(rows)
+    for tally in tallies:
+        if images := _retained(tally):
+            parts.append(_first_of(f"Expired, and retained by {tally.policy.name}:", images, _LISTED_RETAINED))
+    return "\n\n".join(parts)
+
+
+def _retained(tally: "Tally") -> list[str]:
+    return sorted(tally.expired) if tally.policy.expire_action == "Retain" else []
+
+
+def _first_of(heading: str, lines: Sequence[str], count: int) -> str:
+    more = [f"and {len(lines) - count:,} more"] * (len(lines) > count)
+    return "\n  ".join([heading, *map(printable, lines[:count]), *more])
 
 
 def outcome_json(outcome: Outcome) -> dict[str, Any]:
@@ -115,5 +149,4 @@ def _findings(damage: Sequence[Damage], unknown: Sequence[str]) -> Iterator[str]
     if damage:
         yield "Damage. All that it might refer to is kept:\n" + table(("PATH", "PROBLEM"), damage)
     if unknown:
-        more = [f"and {len(unknown) - _LISTED_UNKNOWN:,} more"] * (len(unknown) > _LISTED_UNKNOWN)
-        yield "\n  ".join(["Not the registry's, and left alone:", *map(printable, unknown[:_LISTED_UNKNOWN]), *more])
+        yield _first_of("Not the registry's, and left alone:", unknown, _LISTED_UNKNOWN)

@@ -51,6 +51,7 @@ def plan_for(storage: Storage, surroundings: Surroundings, options: Options, now
     inventory = survey.survey(storage)
     surroundings.read_usage(inventory)
     survey.read_named_blobs(inventory, list(surroundings.usage.digests), storage.read_blobs)
+    surroundings.read_policies(storage, inventory, now)
     rules = surroundings.rules(options.cutoff(now))
 
     def stat_blobs(digests: Collection[str]) -> dict[str, Stat]:
@@ -105,7 +106,7 @@ class Run:
             inventory, plan = plan_for(storage, surroundings, self._options, now)
             outcome.damage += plan.damage
             outcome.unknown = plan.unknown
-            for note in plan_notes(storage, plan):
+            for note in (*plan_notes(storage, plan), *surroundings.warnings()):
                 log.warning("%s", note)
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal

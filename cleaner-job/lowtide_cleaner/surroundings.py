@@ -45,6 +45,13 @@ class Surroundings:
     def refresh_usage(self, thorough: bool) -> None:
         """Brings `usage` up to date: nearly, or if `thorough`, to a moment after this call began."""
 
+    def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
+        """Gathers what `rules` needs besides `usage`."""
+
+    def warnings(self) -> list[str]:
+        """What came up in judging."""
+        return []
+
     def rules(self, cutoff: int) -> Rules:
         return Rules(self._judge, cutoff)
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationInf
 from lowtide import defaults, documents
 from lowtide.documents import Duration, Model
 from lowtide.kinds import KindName
+from lowtide.policies import Policy, named_once
 from lowtide.urls import registry_url
 
 
@@ -134,6 +135,7 @@ class Config(Model):
     registry: RegistryConfig = RegistryConfig()
     profiles: tuple[str, ...] = ()
     references: ReferencesConfig = ReferencesConfig()
+    policies: Annotated[tuple[Policy, ...], AfterValidator(named_once)] = ()
     gc: GcConfig = GcConfig()
 
     def with_gc(self, **values: object) -> "Config":

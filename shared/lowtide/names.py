@@ -16,6 +16,9 @@ PROBE_ANNOTATION = f"{GROUP}/probe"
 GATE = f"{GROUP}/maintenance"
 FIELD_MANAGER = "lowtide"
 
+KEEP_LABEL = f"{GROUP}/keep"
+TTL_LABEL = f"{GROUP}/ttl"
+
 MAINTENANCE_CONDITION = "Maintenance"
 READ_ONLY_ANNOTATION = f"{GROUP}/read-only"
 

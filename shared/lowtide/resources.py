@@ -55,6 +55,7 @@ JOBS = Resource("batch/v1", "Job", "jobs")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 CLEANUP_RUNS = Resource(names.API_VERSION, "CleanupRun", "cleanupruns")
+POLICIES = Resource(names.API_VERSION, "ImageLifecyclePolicy", "imagelifecyclepolicies")
 
 CORE_WORKLOADS = (
     PODS,

@@ -26,7 +26,11 @@ log = logging.getLogger(__name__)
 # The API server takes bodies of up to 3 MiB, and a review holds the old object as well as the new one.
 MAX_REVIEW_BYTES = 7 << 20
 REVIEW = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
-_STATUS_REASONS = {decisions.RETRY_LATER: "TooManyRequests", decisions.FORBIDDEN: "Forbidden"}
+_STATUS_REASONS = {
+    decisions.RETRY_LATER: "TooManyRequests",
+    decisions.FORBIDDEN: "Forbidden",
+    decisions.INVALID: "BadRequest",
+}
 
 # Up to the time-out that the API server is given.
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lowtide import names, postponement
+from lowtide.errors import ConfigError
+from lowtide.policies import policy_of
 from lowtide.postponement import Patch
 from lowtide.profiles import Kind, Postponing, Profile, WriterPods, writer_pods
-from lowtide.resources import PODS, Object, Resource
+from lowtide.resources import PODS, POLICIES, Object, Resource
 from lowtide.window import Window
 from lowtide_webhook import status
 
 # Controllers retry this with back-off. They would retry a 409 at once.
 RETRY_LATER = 429
 FORBIDDEN = 403
+INVALID = 400
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,10 @@ ADMIT = Decision()
 
 
 class Scope:
-    """What the profiles have Lowtide postpone."""
+    """What the profiles have Lowtide postpone, and the namespace whose policies count."""
 
-    def __init__(self, profiles: Sequence[Profile]) -> None:
+    def __init__(self, profiles: Sequence[Profile], namespace: str | None = None) -> None:
+        self.namespace = namespace
         kinds: list[Kind] = [kind for profile in profiles for kind in profile.kinds]
         self.kinds = {kind.resource: kind.postpone for kind in kinds if kind.postpone}
         self.writers = writer_pods(profiles)
@@ -83,6 +87,8 @@ def validate(scope: Scope, request: Object, window: Window, now: float) -> Decis
     """Lowtide's own patches never come here: the webhook configuration exempts them."""
     if state := _probe(request):
         return Decision(message=f"This was a probe: {names.PROBE_ANNOTATION}={state}", code=FORBIDDEN)
+    if _resource_name(request) == (POLICIES.group, POLICIES.plural):
+        return _check_policy(scope, request["object"], request.get("oldObject"))
     if not window.is_open(now):
         return ADMIT
     obj, old, action = request.get("object") or {}, request.get("oldObject") or {}, _action(request)
@@ -94,6 +100,33 @@ def validate(scope: Scope, request: Object, window: Window, now: float) -> Decis
     elif action == "UPDATE" and (mark := _lifted_mark(scope, request, obj, old)):
         return Decision(message=f"{postponement.message(window)} Leave {mark} in place until then.", code=FORBIDDEN)
     return ADMIT
+
+
+def _check_policy(scope: Scope, obj: Object, old: Object | None) -> Decision:
+    """One that is already stored can always be suspended, or rid of a finalizer."""
+    if old and _meaning(obj) in (_meaning(old), _meaning(old | {"spec": old["spec"] | {"suspend": True}})):
+        return ADMIT
+    source = POLICIES.describe(obj)
+    if scope.namespace and obj["metadata"]["namespace"] != scope.namespace:
+        message = f"{source}: metadata.namespace must be {scope.namespace}, as runs read no policy elsewhere."
+        return Decision(message=message, code=INVALID)
+    try:
+        policy = policy_of(obj, source)
+    except ConfigError as error:
+        return Decision(message=str(error), code=INVALID)
+    if (
+        policy.keep_last
+        or policy.ttl
+        or policy.unused_for
+        or policy.delete_untagged
+        or policy.expire_action == "Retain"
+    ):
+        return ADMIT
+    return Decision(message="This policy has no keepLast, ttl, unusedFor or deleteUntagged, so all it selects stays.")
+
+
+def _meaning(policy: Object) -> Object:
+    return {key: value for key, value in policy.items() if key not in ("metadata", "status")}
 
 
 def _probe(request: Object) -> str | None:

@@ -53,8 +53,8 @@ def serve(
     """Whatever can be wrong with the set-up fails here, before gunicorn starts and would bury the message."""
     config = load_config(config_file)
     profiles = load_profiles(config.profiles)
-    scope = Scope(profiles)
     kube = Kube.connect(config.namespace, context)
+    scope = Scope(profiles, kube.namespace)
     listener = _listen(*listen, "--listen")
     metrics_listener = _listen(*metrics_listen, "--metrics-listen") if metrics_listen else None
     read_window(kube)

@@ -37,15 +37,20 @@ def gc() -> None:
 
 
 @gc.command()
+@click.option(
+    "--policy", "policies", type=Path, multiple=True, metavar="FILE", help="Plan as if these policies were applied."
+)
 @click.option("--html", type=Path, metavar="FILE", help="Also write a page of where the space is; - for stdout.")
 @common_options
 @pass_invocation
-def check(invocation: Invocation, html: Path | None) -> None:
+def check(invocation: Invocation, policies: tuple[Path, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
+    from lowtide.policies import load_policies
     from lowtide_cleaner.cluster.cleanup import check_cluster
 
+    previewed = load_policies(policies)
     storage = invocation.storage
-    found = check_cluster(storage=storage, cluster=invocation.cluster)
+    found = check_cluster(storage=storage, cluster=invocation.cluster, previewed=previewed)
     if html:
         from lowtide_cleaner.answers.page import write_page
 
@@ -157,9 +162,10 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:
+    policies = {"policies": reports.policies_json(found.policies)} if found.policies else {}
     invocation.show(
-        lambda: reports.plan_json(found.plan, found.capacity, found.warnings),
-        lambda: reports.plan_text(found.plan, found.capacity),
+        lambda: reports.plan_json(found.plan, found.capacity, found.warnings) | policies,
+        lambda: f"{reports.policies_text(found.policies)}\n\n{reports.plan_text(found.plan, found.capacity)}".lstrip(),
     )
     _finish(found)
 

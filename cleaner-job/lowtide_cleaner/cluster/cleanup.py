@@ -1,9 +1,10 @@
 """A run in a cluster: the Lease and the record around the run itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lowtide.errors import Refused
 from lowtide.lease import Lease
+from lowtide.policies import Policy
 from lowtide.workload import Workload
 from lowtide_cleaner import interrupts
 from lowtide_cleaner.cluster.cluster import Cluster
@@ -23,9 +24,11 @@ from lowtide_cleaner.storage import Storage
 MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, bool], ClusterSurroundings]
 
 
-def check_cluster(cluster: Cluster, storage: Storage) -> Preview:
+def check_cluster(cluster: Cluster, storage: Storage, previewed: Sequence[Policy] = ()) -> Preview:
     identity = Identity(cluster.kube, storage)
-    found = preview(storage, ClusterView(cluster), Options.of(cluster.config.gc))
+    view = ClusterView(cluster, previewed=previewed)
+    found = preview(storage, view, Options.of(cluster.config.gc))
+    found.policies = list(view.tallies().values())
     found.warn_of(identity.refusal())
     found.warn_of(brake.too_many(found.plan, cluster.config.gc.max_delete_percent))
     return found

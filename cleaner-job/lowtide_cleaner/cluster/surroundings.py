@@ -2,21 +2,27 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from lowtide.errors import LowtideError, Refused
+from lowtide.policies import Policy
 from lowtide.units import format_duration
 from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.judging import Judging
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.reading import Reader
 from lowtide_cleaner.cluster.record import LISTED, Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.layout import MANIFEST, TAG
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.retention import Tally
 from lowtide_cleaner.planning.rules import Rules, manage_nothing
 from lowtide_cleaner.registry import Registry
 from lowtide_cleaner.storage import Storage
@@ -30,10 +36,18 @@ _DRAIN_POLL_SECONDS = 0.25
 class ClusterView(Surroundings):
     """Only reads, so it can plan and no more."""
 
-    def __init__(self, cluster: Cluster, registry: Registry | None = None, writers: Writers | None = None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        registry: Registry | None = None,
+        writers: Writers | None = None,
+        previewed: Sequence[Policy] = (),
+    ) -> None:
         super().__init__(manage_nothing, registry.url if registry else "", registry.has_blob if registry else None)
         self._cluster, self._writers = cluster, writers
         self._reader: Reader | None = None
+        self._previewed = previewed
+        self._judging: Judging | None = None
 
     def races(self, storage: Storage) -> bool:
         """Without renames, ReadOnly mode keeps its barrier up until the purge, so that nothing needs copying."""
@@ -48,9 +62,29 @@ class ClusterView(Surroundings):
             self._reader.list_all() if thorough else self._reader.catch_up()
             self.usage = self._reader.usage()
 
+    def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
+        self._judging = Judging(self._valid_policies(), storage, inventory, now)
+
+    def _valid_policies(self) -> Policies:
+        policies = Policies(self._cluster, self._previewed)
+        if refusal := policies.refusal():
+            self._note_invalid(policies)
+            raise refusal
+        return policies
+
+    def _note_invalid(self, policies: Policies) -> None:
+        """A view writes nothing."""
+
+    def warnings(self) -> list[str]:
+        return self._judging.warnings() if self._judging else []
+
+    def tallies(self) -> dict[str, Tally]:
+        return self._judging.retention.tallies if self._judging and self._judging.retention else {}
+
     def rules(self, cutoff: int) -> Rules:
         ownership = Ownership(self._cluster.profiles, self.usage)
-        return Rules(ownership.judge, cutoff, ownership.owner_of)
+        judge = self._judging.judge(ownership.judge, self.usage, cutoff) if self._judging else ownership.judge
+        return Rules(judge, cutoff, ownership.owner_of)
 
     def stop(self) -> None:
         if self._reader:
@@ -67,6 +101,8 @@ class ClusterSurroundings(ClusterView):
         self._maintenance, self._record, self._adopt = maintenance, record, adopt
         # Whether the barrier is to stand until the purge, and whether it stands now.
         self._seals = self._sealed = False
+        # The repositories that lose images.
+        self._losing: set[str] = set()
 
     def guard(self) -> None:
         self._maintenance.lease.check()
@@ -86,6 +122,7 @@ class ClusterSurroundings(ClusterView):
             raise refusal
         self._control.preflight(storage)
         self._seals = not self.races(storage)
+        self._valid_policies()
         self.prune_platforms()
 
     def prune_platforms(self) -> None:
@@ -94,7 +131,22 @@ class ClusterSurroundings(ClusterView):
 
         prune_for_run(self._cluster)
 
+    def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
+        super().read_policies(storage, inventory, now)
+        self._save_sightings()
+
+    def _save_sightings(self) -> None:
+        if self._judging:
+            self.guard()
+            self._judging.sightings.save(self.usage)
+
+    def _note_invalid(self, policies: Policies) -> None:
+        policies.write_status({})
+
     def approve(self, plan: Plan) -> bool:
+        self._losing = {item.repository for item in plan.items if item.kind in (TAG, MANIFEST)}
+        if self._judging:
+            self._judging.policies.write_status(self.tallies())
         if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
             raise refusal
         # Only now, so that a mistaken first run from another cluster does not make the store its own.
@@ -119,7 +171,7 @@ class ClusterSurroundings(ClusterView):
             self.guard()
             time.sleep(_DRAIN_POLL_SECONDS)
         self.enter(Phase.SWEEPING)
-        self.before_commit()
+        self._check_others()
         self._control.before_move()
         self._sealed = self._seals
         return bool(told) or self._control.read_only
@@ -138,6 +190,13 @@ class ClusterSurroundings(ClusterView):
             self.enter(Phase.PURGING)
 
     def before_commit(self) -> None:
+        self._save_sightings()
+        self._check_others()
+        planned = self._judging.policies if self._judging and self._losing else None
+        if planned and (refusal := self._valid_policies().change_since(planned, self._losing)):
+            raise refusal
+
+    def _check_others(self) -> None:
         if refusal := self._cluster.other_collector():
             raise refusal
         if self._sealed:

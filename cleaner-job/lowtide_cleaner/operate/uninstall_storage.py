@@ -31,6 +31,7 @@ def clear_storage(storage: Storage, wait: float) -> str:
         if held:
             done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(max(held))}.")
             raise Skipped(" ".join([*done, "Uninstall again after that."]))
+        storage.remove(records.LAST_SEEN, layout.OWN)
         storage.remove(records.CLUSTER, layout.OWN)
         gone = storage.remove_own()
     if not gone:

@@ -12,13 +12,20 @@ _FEW = 10
 
 def too_many(plan: Plan, max_percent: float) -> Refused | None:
     """A cluster that is half restored from a backup looks like one that needs nothing."""
-    going, managed = plan.images, plan.managed_images
+    # The profiles' images also count alone, so that a broad policy can't hide their loss.
+    by_profiles = sum(not image.is_referrer and image.repository not in plan.selected for image in plan.candidates)
+    return _too_many(plan.images, plan.managed_images, max_percent, "managed image") or _too_many(
+        by_profiles, plan.managed_images - sum(plan.selected.values()), max_percent, "profile-managed image"
+    )
+
+
+def _too_many(going: int, managed: int, max_percent: float, noun: str) -> Refused | None:
     if not going or max_percent >= 100:
         return None
     if going >= managed:
-        share = f"every managed image ({going:,})"
+        share = f"every {noun} ({going:,})"
     elif going > _FEW and going * 100 > managed * max_percent:
-        share = f"{going:,} of {managed:,} managed images, more than {max_percent:g}%"
+        share = f"{going:,} of {managed:,} {noun}s, more than {max_percent:g}%"
     else:
         return None
     return Refused(

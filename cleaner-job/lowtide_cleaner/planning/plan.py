@@ -46,6 +46,8 @@ class Plan:
     leftovers: Counter[str] = field(default_factory=Counter)
     leftover_bytes: Counter[str] = field(default_factory=Counter)
     managed_images: int = 0
+    # Those of them in repositories that only policies manage, by repository.
+    selected: dict[str, int] = field(default_factory=dict)
     # Manifests that stay only because their data does.
     shared_manifests: int = 0
     damage: list[Damage] = field(default_factory=list)
@@ -73,11 +75,14 @@ def make_plan(
     With `only_with_data`, a manifest's link goes only if its data does.
     """
     managed: dict[str, int] = {}
+    selected: dict[str, int] = {}
     shared: dict[str, set[str]] = {}
 
     def expose(repository: Repository) -> Exposed:
         verdict = rules.judge(inventory, repository)
-        if verdict:
+        if verdict and verdict.selected is not None:
+            managed[repository.name] = selected[repository.name] = verdict.selected
+        elif verdict:
             managed[repository.name] = count_images(inventory, repository)
         exposed = rules.expose(inventory, repository, verdict)
         if staying := shared.get(repository.name):
@@ -92,7 +97,9 @@ def make_plan(
             break
         for name, digest in more:
             shared.setdefault(name, set()).add(digest)
-    plan = Plan(managed_images=sum(managed.values()), shared_manifests=sum(map(len, shared.values())))
+    plan = Plan(
+        managed_images=sum(managed.values()), selected=selected, shared_manifests=sum(map(len, shared.values()))
+    )
     unclaimed = {digest: status.size for digest, status in blobs.items()}
     by_kind: dict[str, list[Item]] = {kind: [] for kind in REMOVAL_ORDER}
 

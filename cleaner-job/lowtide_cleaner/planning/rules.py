@@ -21,6 +21,13 @@ class Verdict(NamedTuple):
     manifests: Mapping[str, str]
     # For `lowtide why`: the rule that keeps a tag or a digest, in words, where there is one.
     kept_because: Callable[[str], str | None] = lambda tag_or_digest: None
+    # Where only policies manage the repository: how many of its images they might remove.
+    selected: int | None = None
+
+    def lets_go(self, repository: Repository, tag: str) -> bool:
+        if tag in self.tags:
+            return True
+        return follows_subject(repository, tag) and (self.selected is None or subject_of_tag(tag) in self.manifests)
 
 
 # None for a repository that is not managed.
@@ -48,9 +55,7 @@ class Rules:
         manifests: set[str] = set()
         if verdict:
             tags = {
-                tag
-                for tag, link in repository.tags.items()
-                if link.mtime < cutoff and (tag in verdict.tags or follows_subject(repository, tag))
+                tag for tag, link in repository.tags.items() if link.mtime < cutoff and verdict.lets_go(repository, tag)
             }
             manifests = {digest for digest in verdict.manifests if repository.manifests[digest] < cutoff}
         if inventory.unreadable:

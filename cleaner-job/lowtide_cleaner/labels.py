@@ -1,0 +1,119 @@
+"""Images' labels: those of their configs, and their manifests' annotations."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.manifests import MAX_MANIFEST_BYTES
+from lowtide_cleaner.progress import progress
+from lowtide_cleaner.survey import ReadBlobs
+
+# Pairs, as a key may have one value as a label and another as an annotation.
+Pairs = frozenset[tuple[str, str]]
+_IMAGE_CONFIGS = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
+_NONE: Pairs = frozenset()
+
+
+class Labels(NamedTuple):
+    # One for each platform. The index's annotations count for all.
+    platforms: tuple[Pairs, ...] = (_NONE,)
+    # Why they are not known.
+    problem: str = ""
+
+    def values(self, key: str) -> set[str]:
+        return {value for pairs in self.platforms for name, value in pairs if name == key}
+
+
+class _Document(NamedTuple):
+    pairs: Pairs = _NONE
+    config: str = ""
+    # The children that are platforms, each with the annotations on its entry.
+    platforms: tuple[tuple[str, Pairs], ...] = ()
+    problem: str = ""
+
+
+class LabelReader:
+    """Reads each manifest and config once, and holds on only to the `keys` that matter."""
+
+    def __init__(self, inventory: Inventory, read: ReadBlobs, keys: Collection[str]) -> None:
+        self._inventory, self._read, self._keys = inventory, read, keys
+        self._manifests: dict[str, _Document] = {}
+        self._configs: dict[str, _Document] = {}
+
+    def fetch(self, digests: Collection[str]) -> None:
+        """Many at once, which a bucket serves in parallel."""
+        with progress("Reading labels") as advance:
+            self._fetch([digest for digest in digests if digest in self._inventory.manifests], advance)
+
+    def of(self, digest: str) -> Labels:
+        if digest not in self._inventory.manifests:
+            return Labels(problem="its manifest cannot be read")
+        if digest not in self._manifests:
+            self._fetch([digest], lambda count: None)
+        platforms, pending, seen = set(), [(digest, _NONE)], set()
+        while pending:
+            if (entry := pending.pop()) in seen:
+                continue
+            seen.add(entry)
+            manifest = self._manifests[entry[0]]
+            config = self._configs[manifest.config] if manifest.config else _Document()
+            if problem := manifest.problem or config.problem:
+                return Labels(problem=problem)
+            pairs = entry[1] | manifest.pairs | config.pairs
+            pending += [(child, pairs | more) for child, more in manifest.platforms]
+            if not manifest.platforms:
+                platforms.add(pairs)
+        return Labels(tuple(platforms))
+
+    def _fetch(self, digests: Collection[str], advance: Callable[[int], object]) -> None:
+        level, configs = set(digests), set()
+        while level := {digest for digest in level if digest not in self._manifests}:
+            self._load(level, self._manifests, "manifest", self._manifest)
+            advance(len(level))
+            configs |= {self._manifests[digest].config for digest in level}
+            level = {child for digest in level for child, _ in self._manifests[digest].platforms}
+        if configs := {digest for digest in configs if digest and digest not in self._configs}:
+            self._load(configs, self._configs, "config", self._config)
+
+    def _load(
+        self, digests: Iterable[str], into: dict[str, _Document], what: str, parse: Callable[[Any], _Document]
+    ) -> None:
+        for digest, data in self._read(list(digests), MAX_MANIFEST_BYTES + 1):
+            if isinstance(data, OSError):
+                problem = "is missing" if isinstance(data, FileNotFoundError) else f"cannot be read: {data.strerror}"
+            elif len(data) > MAX_MANIFEST_BYTES:
+                problem = "is larger than the limit of 8 MiB"
+            elif hashlib.new(digest[:6], data).hexdigest() != digest[7:]:
+                problem = "does not match its digest"
+            else:
+                try:
+                    into[digest] = parse(json.loads(data))
+                    continue
+                except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                    problem = "is malformed"
+            into[digest] = _Document(problem=f"its {what} {digest[:19]} {problem}")
+
+    def _manifest(self, document: Any) -> _Document:
+        pairs, config = self._pairs(document.get("annotations")), document.get("config") or {}
+        if "fsLayers" in document and document.get("history"):
+            pairs |= self._config(json.loads(document["history"][0]["v1Compatibility"])).pairs
+        platforms = tuple(
+            (entry["digest"], self._pairs(entry.get("annotations")))
+            for entry in document.get("manifests") or []
+            if self._is_platform(entry)
+        )
+        return _Document(pairs, config["digest"] if config.get("mediaType") in _IMAGE_CONFIGS else "", platforms)
+
+    def _is_platform(self, entry: Any) -> bool:
+        """Not a layer of a build cache, an attestation of BuildKit's, or a child that a sparse index never had."""
+        unreadable = self._inventory.unreadable.get(entry["digest"])
+        is_stored = not unreadable.missing if unreadable else entry["digest"] in self._inventory.manifests
+        return is_stored and "vnd.docker.reference.type" not in (entry.get("annotations") or {})
+
+    def _config(self, document: Any) -> _Document:
+        return _Document(self._pairs((document.get("config") or {}).get("Labels")))
+
+    def _pairs(self, labels: Mapping[str, Any] | None) -> Pairs:
+        return frozenset((key, str(value)) for key, value in (labels or {}).items() if key in self._keys) or _NONE

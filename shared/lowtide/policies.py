@@ -1,0 +1,130 @@
+"""Retention policies, as an ImageLifecyclePolicy or the config file states them."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr
+
+from lowtide import documents
+from lowtide.documents import Model
+from lowtide.errors import ConfigError
+from lowtide.globs import compile_globs
+from lowtide.resources import POLICIES
+from lowtide.units import parse_duration
+
+# The CRD states the same limits.
+_MOST_PATTERNS, _LONGEST_PATTERN = 100, 255
+
+
+def parse_lifetime(value: object) -> float:
+    """Other tools read 0 as "for ever", so it must not pass for "at once"."""
+    if not (seconds := parse_duration(value)):
+        raise ValueError("must be longer than 0s")
+    return seconds
+
+
+def _glob(characters: str, example: str) -> AfterValidator:
+    """A pattern that can match nothing, such as a regular expression, would protect nothing."""
+
+    def check(pattern: str) -> str:
+        if len(pattern) > _LONGEST_PATTERN or not re.fullmatch(f"[{characters}*?-]+", pattern):
+            raise ValueError(f"{pattern[:40]!r} is not a glob such as {example}")
+        return pattern
+
+    return AfterValidator(check)
+
+
+def _not_empty(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if not patterns:
+        raise ValueError("must have at least one pattern")
+    return patterns
+
+
+_Lifetime = Annotated[float, BeforeValidator(parse_lifetime)]
+_Name = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+_Repositories = Annotated[
+    tuple[Annotated[str, _glob("a-z0-9._/", "ci/** (in lower case, without a host or a tag)")], ...],
+    Field(max_length=_MOST_PATTERNS),
+]
+_Tags = Annotated[tuple[Annotated[str, _glob("A-Za-z0-9._", "pr-*")], ...], Field(max_length=_MOST_PATTERNS)]
+
+
+class PolicySpec(Model):
+    repositories: Annotated[_Repositories, AfterValidator(_not_empty)]
+    tags: Annotated[_Tags, AfterValidator(_not_empty)] | None = None
+    labels: dict[StrictStr, StrictStr] = Field(default_factory=dict)
+    keep_last: StrictInt | None = Field(None, ge=1)
+    ttl: _Lifetime | None = None
+    unused_for: _Lifetime | None = None
+    keep_tags: _Tags = ()
+    delete_untagged: StrictBool = False
+    expire_action: Literal["Purge", "Retain"] = "Purge"
+    priority: StrictInt = 0
+    suspend: StrictBool = False
+
+
+class Policy(PolicySpec):
+    name: _Name
+
+    @cached_property
+    def _patterns(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(map(compile_globs, (self.repositories, self.tags or ["*"], self.keep_tags)))
+
+    def covers(self, repository: str) -> bool:
+        return bool(self._patterns[0].fullmatch(repository))
+
+    def selects(self, tag: str | None) -> bool:
+        """One that names tags speaks of untagged manifests only if it says that they go."""
+        return bool(self._patterns[1].fullmatch(tag)) if tag else self.delete_untagged or not self.tags
+
+    def keeps(self, tag: str) -> bool:
+        return bool(self._patterns[2].fullmatch(tag))
+
+    def has_rule_for(self, tag: str | None) -> bool:
+        return bool(self.keep_last or self.ttl or self.unused_for) if tag else self.delete_untagged
+
+
+def in_force(policies: Iterable[Policy]) -> list[Policy]:
+    """The first that selects an image decides on it."""
+    return sorted((policy for policy in policies if not policy.suspend), key=lambda p: (-p.priority, p.name))
+
+
+def named_once(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+    names = [policy.name for policy in policies]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f"the name {repeated!r} appears twice; rename one")
+    return policies
+
+
+class _Metadata(Model, extra="ignore"):
+    name: _Name
+
+
+class _PolicyObject(Model):
+    api_version: Literal["lowtide.dev/v1alpha1"]
+    kind: Literal["ImageLifecyclePolicy"]
+    metadata: _Metadata
+    spec: PolicySpec
+    status: Any = None
+
+
+def policy_of(obj: Any, source: str) -> Policy:
+    """Raises a ConfigError that names the field."""
+    checked = documents.validate(_PolicyObject, obj, source)
+    return Policy.model_construct(name=checked.metadata.name, **dict(checked.spec))
+
+
+def load_policies(paths: Iterable[Path]) -> tuple[Policy, ...]:
+    """From files that `kubectl apply` would take."""
+    found: list[Policy] = []
+    for path in paths:
+        if not (objects := documents.read_documents(path)):
+            raise ConfigError(f"{path} holds no {POLICIES.kind}. Check that it is the right file.")
+        found += [policy_of(obj, f"{path}, document {number}") for number, obj in enumerate(objects, 1)]
+    try:
+        return named_once(tuple(found))
+    except ValueError as error:
+        raise ConfigError(f"Among the policies, {error}.") from None
