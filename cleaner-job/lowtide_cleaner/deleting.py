@@ -6,14 +6,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from lowtide.errors import Refused
+from lowtide.names import KEEP_LABEL
 from lowtide_cleaner.cluster.cleanup import MakeSurroundings, clean
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.record import Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
 from lowtide_cleaner.inventory import Inventory, Repository
+from lowtide_cleaner.labels import LabelReader, Labels
 from lowtide_cleaner.layout import MANIFEST, TAG, Item
 from lowtide_cleaner.opening import open_registry
 from lowtide_cleaner.outcome import Outcome
@@ -21,44 +24,45 @@ from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import Rules, Verdict
 from lowtide_cleaner.planning.selection import Image, NamedRules, Selection, find, needed, parse
-from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.planning.usage import Usage, Use
 from lowtide_cleaner.preview import Preview, preview
 from lowtide_cleaner.run import Options
+from lowtide_cleaner.storage import Storage
 
 if TYPE_CHECKING:
     from lowtide_cleaner.cli.invocation import Invocation
-
-_NANOSECONDS = 1_000_000_000
 
 
 @dataclass
 class Deletion:
     names: Sequence[str]
     force: bool = False
-    # Whether to pass over an image that is missing, in use or needed, in place of refusing them all.
+    # Whether to pass over an image that is missing or must stay, in place of refusing them all.
     skip: bool = False
     # What the user agreed to. Nothing else may go.
     shown: Collection[Item] | None = None
     # From the last plan: the names that were passed over, and those that only force lets go, each with the cause.
     skipped: dict[str, Refused] = field(default_factory=dict)
-    forced: dict[str, Refused] = field(default_factory=dict)
+    forced: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in self.names:
             parse(name)
 
-    def select(self, inventory: Inventory, usage: Usage, cutoff: int, now: int) -> Selection:
+    def select(self, inventory: Inventory, usage: Usage, labels: LabelReader, cutoff: int, now: int) -> Selection:
         self.skipped, self.forced, self._images = {}, {}, dict[str, Image]()
         for name in self.names:
             if image := find(inventory, name):
                 self._images[name] = image
             else:
                 self._pass_over(name, Refused("ImageNotFound", f"{name} is not stored. `lowtide ls` shows what is."))
+        labels.fetch({image.digest for image in self._images.values()})
         while True:
             # One that stays may keep another.
             selection = Selection(inventory, self._images.values(), cutoff, now)
             for name, image in list(self._images.items()):
-                if refusal := selection.obstacle(image) or self._in_use(name, selection, usage):
+                uses = selection.uses(image, usage)
+                if refusal := selection.obstacle(image) or self._unless_forced(name, uses, labels.of(image.digest)):
                     self._pass_over(name, refusal)
             if len(set(self._images.values())) == len(selection.images):
                 self._selection = selection
@@ -77,13 +81,18 @@ class Deletion:
         if self.shown is not None and not set(plan.items).issubset(self.shown):
             raise Refused("ImageChanged", "The images have changed since they were shown. Run the command again.")
 
-    def _in_use(self, name: str, selection: Selection, usage: Usage) -> Refused | None:
-        if not (uses := selection.uses(self._images[name], usage)):
+    def _unless_forced(self, name: str, uses: list[Use], labels: Labels) -> Refused | None:
+        if uses:
+            users = first_few(tuple(f"{use.who} ({use.field})" for use in uses))
+            reason, text, fix = "ImageInUse", f"{name} is used by {users}.", "Remove what uses it, or give --force."
+        elif labels.problem or {value.lower() for value in labels.values(KEEP_LABEL)} - {"false"}:
+            has = f"may have {KEEP_LABEL}: {labels.problem}" if labels.problem else f"has {KEEP_LABEL}"
+            reason, text, fix = "ImageKept", f"{name} {has}.", "`lowtide delete --force` removes it all the same."
+        else:
             return None
-        text = f"{name} is used by {first_few(tuple(f'{use.who} ({use.field})' for use in uses))}."
         if not self.force:
-            return Refused("ImageInUse", f"{text} Remove what uses it first, or give --force.")
-        self.forced[name] = Refused("ImageInUse", text)
+            return Refused(reason, f"{text} {fix}")
+        self.forced[name] = text
         return None
 
     def _pass_over(self, name: str, refusal: Refused) -> None:
@@ -97,9 +106,10 @@ class _View(ClusterView):
     deletion: Deletion
     _rules: Rules | None = None
 
-    def read_usage(self, inventory: Inventory) -> None:
-        self._inventory, self._rules = inventory, None
-        super().read_usage(inventory)
+    def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
+        """No policy has a say, so neither its status nor the record of use is written."""
+        self._inventory, self._now = inventory, now
+        self._labels = LabelReader(inventory, storage.read_blobs, [KEEP_LABEL])
 
     def refresh_usage(self, thorough: bool) -> None:
         # By force, no use counts once the plan is made. All but the named images are roots, so they need none.
@@ -108,10 +118,9 @@ class _View(ClusterView):
 
     def rules(self, cutoff: int) -> Rules:
         if not self._rules:
-            now = cutoff + round(self._cluster.config.gc.min_age * _NANOSECONDS)
-            selection = self.deletion.select(self._inventory, self.usage, cutoff, now)
+            selection = self.deletion.select(self._inventory, self.usage, self._labels, cutoff, self._now)
             owner_of = Ownership(self._cluster.profiles, self.usage).owner_of
-            self._rules = NamedRules(selection.judge, now, owner_of, links=selection.links)
+            self._rules = NamedRules(selection.judge, self._now, owner_of, links=selection.links)
             if self.deletion.force:
                 self.usage = Usage()
         return self._rules
@@ -132,6 +141,10 @@ class _Surroundings(_View, ClusterSurroundings):
 
     def prune_platforms(self) -> None:
         """Only what was named goes."""
+
+    def _valid_policies(self) -> Policies:
+        """A bad one is no hindrance, as none has a say."""
+        return Policies(self._cluster)
 
     def approve(self, plan: Plan) -> bool:
         """No brake: it guards against a wrong picture of the cluster, and these images were named."""
@@ -171,7 +184,7 @@ def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
 
 
 def delete_images(invocation: "Invocation", names: Sequence[str], force: bool = False, skip: bool = False) -> Outcome:
-    """Asks nothing. `skip` passes over what is missing, in use or needed. `carry_out` also tells what that was."""
+    """Asks nothing. `skip` passes over what is missing or must stay. `carry_out` also tells what that was."""
     return carry_out(invocation, Deletion(names, force, skip))
 
 

@@ -14,7 +14,9 @@ from lowtide_cleaner.planning.plan import Plan
 
 log = logging.getLogger(__name__)
 
-force_option = click.option("--force", is_flag=True, help="Remove an image though the cluster uses it.")
+force_option = click.option(
+    "--force", is_flag=True, help="Remove an image though it is in use or has lowtide.dev/keep."
+)
 yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask.")
 
 
@@ -41,7 +43,7 @@ def ask_and_delete(
 
     deletion = Deletion(names, force)
     found = preview_deletion(invocation, deletion)
-    warnings = [*found.warnings, *map(str, deletion.forced.values())]
+    warnings = [*found.warnings, *deletion.forced.values()]
     for warning in warnings:
         log.warning("%s", warning)
     text = _describe(found.plan, invocation.config.gc.undo_window)

@@ -90,17 +90,20 @@ class Selection:
         for digest in repository.manifests:
             if (manifest := inventory.manifests.get(digest)) and manifest.subject:
                 referrers[manifest.subject].append(digest)
+        subjects = {}
         for tag, link in repository.tags.items():
             if link.target in whole:
                 tags.add(tag)
-            if subject := subject_of_tag(tag):
+            # Some builds tag an image with its own digest. That is a tag like any other.
+            if (subject := subject_of_tag(tag)) and subject != link.target:
+                subjects[tag] = subject
                 referrers[subject].append(link.target)
         parts: set[str] = set()
         pending = [image.digest for image in named]
         while pending:
             for part in closure(inventory, pending.pop(), parts):
                 pending += referrers.get(part, ())
-        tags.update(tag for tag in repository.tags if (subject := subject_of_tag(tag)) and subject in parts)
+        tags.update(tag for tag, subject in subjects.items() if subject in parts)
         manifests = {digest for digest in parts if repository.manifests.get(digest, self._now) < self._now}
         # A push links its layers before its manifest, so a later link is that of a push that may still be under way.
         pushed = max((repository.manifests[digest] for digest in manifests), default=0)

@@ -9,7 +9,8 @@ from lowtide.errors import Refused
 from lowtide_cleaner.cli.invocation import Invocation
 from lowtide_cleaner.deleting import Deletion, carry_out, delete_images, preview_deletion
 from testbed import images
-from testbed.objects import pod
+from testbed.cluster import NAMESPACE
+from testbed.objects import build, pod
 from testbed.product import Lowtide, config_for
 from testbed.registry import Registry
 
@@ -92,6 +93,17 @@ def test_force_removes_an_image_in_use_and_undo_brings_it_back(cluster, registry
     images.assert_gone(registry, "app:v1")
     lowtide("restore", "app:v1").expect(0)
     images.assert_pulls(registry, "app:v1", "app:v2")
+
+
+def test_a_policy_neither_protects_nor_adds_an_image_and_is_left_alone(cluster, registry, delete):
+    spec = {"repositories": ["app"], "ttl": "1s", "keepTags": ["v1"]}
+    policy = cluster.api.create(build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "short", NAMESPACE, spec=spec))
+    images.age(registry.root, 7200)
+
+    delete("app:v1", "--yes")
+
+    assert registry.tags("app") == ["v2"]
+    assert cluster.api.list("ImageLifecyclePolicy") == [policy]
 
 
 def test_no_more_goes_than_was_shown(registry, invocation):
