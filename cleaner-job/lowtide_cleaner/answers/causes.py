@@ -179,7 +179,7 @@ class Causes:
                 return Step(Cause.UNMANAGED, "without a cluster, no rule applies")
             if not verdict:
                 return Step(Cause.UNMANAGED, "no profile or policy manages its repository")
-            may_go = key in verdict.tags or follows_subject(repository, key) if name.tag else key in verdict.manifests
+            may_go = verdict.lets_go(repository, key) if name.tag else key in verdict.manifests
             if not may_go:
                 return Step(Cause.RULE, verdict.kept_because(key) or "no rule removes it")
         link = repository.link(kind, key)
@@ -195,8 +195,25 @@ class Causes:
             kept = mark_repository(inventory, repository, exposed, usage, ())
             if kept.foreign_subjects:
                 kept = mark_repository(inventory, repository, exposed, usage, self._homes)
+            if dependents := self._with_dependents(repository, exposed):
+                # A signature that no rule exposes is a root, but what keeps its subject is the better answer.
+                through = mark_repository(inventory, repository, dependents, usage, ())
+                kept.tags.update(through.tags)
+                kept.digests.update(through.digests)
             self._marked[name] = verdict, kept
         return self._marked[name]
+
+    def _with_dependents(self, repository: Repository, exposed: Exposed) -> Exposed | None:
+        """Also exposes children and referrers. None if they all are already."""
+        tags = {tag for tag in repository.tags if follows_subject(repository, tag)}
+        digests: set[str] = set()
+        for digest in repository.manifests:
+            if manifest := self.inventory.manifests.get(digest):
+                digests.update(manifest.children, [digest] * bool(manifest.subject))
+        digests.update(repository.tags[tag].target for tag in tags)
+        if tags.issubset(exposed.tags) and digests.issubset(exposed.manifests):
+            return None
+        return exposed._replace(tags=tags.union(exposed.tags), manifests=digests.union(exposed.manifests))
 
     @cached_property
     def _homes(self) -> dict[str, str]:

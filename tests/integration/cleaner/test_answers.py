@@ -41,6 +41,16 @@ def test_the_answers_change_nothing_and_foretell_the_run(api, registry, lowtide,
     images.assert_pulls(registry, kept, "app:v1")
 
 
+def test_why_names_the_policy(api, registry, lowtide):
+    images.push(registry, "ci/app:1", images.image(1))
+    images.age(registry.root, 60)
+    images.push(registry, "ci/app:2", images.image(2))
+    policies = [{"name": "builds", "repositories": ["ci/*"], "keepLast": 1}]
+    old, new = lowtide("why", "ci/app", "-o", "json", policies=policies).expect(0).json["images"]
+    assert [(image["goes"], image["chain"][0]["cause"]) for image in (old, new)] == [(True, "garbage"), (False, "rule")]
+    assert all("policy builds" in image["chain"][0]["message"] for image in (old, new))
+
+
 def test_without_a_cluster_they_say_what_they_cannot_see(registry, lowtide):
     images.push(registry, "team/app:v1", images.image("app"))
     for command in ("why", "team/app:v1"), ("ls", "team"), ("du", "t*/app"):

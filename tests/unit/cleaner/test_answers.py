@@ -87,6 +87,15 @@ def test_it_tells_a_rule_from_age_no_management_and_damage():
     assert why(found, "ruled:v1").chain[0].text == "policy ci keeps the last 3"
 
 
+def test_signatures_and_children_that_no_rule_names_lead_to_the_rule_of_their_image():
+    signature = f"app:{images.referrer_tag(MULTI, '.sig')}"
+    verdict = Verdict({}, {}, {MULTI.digest: "policy ci keeps it"}.get, selected=0)
+    found, _ = look(store_of({signature: APP, "app": MULTI}), judge=lambda *_: verdict)
+    for name, link in (signature, "subject"), (MULTI.children[0].digest, "index"):
+        assert chain(found, name) == [link, "rule"]
+        assert why(found, name).chain[-1].text == "policy ci keeps it"
+
+
 def test_a_tag_that_goes_says_that_its_manifest_stays():
     found, storage = look(store_of({"app:v1": APP}), f"app@{APP.digest}")
     text = reports.why_text([why(found, "app:v1")])
@@ -178,7 +187,7 @@ def test_answers_agree_with_the_oracle_and_add_up_on_random_stores(data):
 def test_the_treemap_is_bounded_and_loses_nothing(repositories):
     tiles = [Tile((f"r{n % repositories}", f":{n}"), 1e9 / (n + 1), "ab"[n % 2], "") for n in range(30_000)]
     leaves = [box for box in draw(tiles, Rectangle(0, 0, 600, 300)) if box.state]
-    assert 20 < len(leaves) < 600
+    assert 10 < len(leaves) < 400
     assert sum(box.size for box in leaves) == pytest.approx(sum(tile.size for tile in tiles))
     corners = [(x, y, x + width - 1e-6, y + height - 1e-6) for (x, y, width, height), *_ in leaves]
     assert all(a[0] >= 0 and a[1] >= 0 and a[2] <= 600 and a[3] <= 300 for a in corners)
