@@ -34,6 +34,7 @@ spec:
               properties:
                 holder: {type: string, description: The run's identity on the Lease.}
                 mode: {type: string}
+                selective: {type: boolean, description: "It was no whole cleanup, as with `lowtide delete`."}
             status:
               type: object
               properties:

@@ -23,7 +23,7 @@ class Run:
 
 
 def runs(records: Iterable[Object], window: Window, now: float) -> list[Run]:
-    """Newest first. One that was refused because of another's Lease never began, and must not hide that other."""
+    """Newest first. A delete, or a run that was refused because of another's Lease, must not hide the last cleanup."""
     found = []
     for record in sorted(records, key=lambda r: (r["metadata"]["creationTimestamp"], r["metadata"]["name"])):
         status = record.get("status") or {}
@@ -31,7 +31,7 @@ def runs(records: Iterable[Object], window: Window, now: float) -> list[Run]:
         if result in list(Phase):
             alive = window.is_held(now) and window.holder == (record.get("spec") or {}).get("holder")
             result = "" if alive else INTERRUPTED
-        if status.get("reason") != "LeaseHeld":
+        if status.get("reason") != "LeaseHeld" and not (record.get("spec") or {}).get("selective"):
             time = parse_time(status.get("completionTime") or record["metadata"]["creationTimestamp"])
             found.append(Run(result, time, status))
     return found[::-1]

@@ -45,7 +45,7 @@ def clean(
     kube, gc, outcome = cluster.kube, cluster.config.gc, Outcome()
     maintenance = Maintenance(kube, cluster.profiles, Lease(kube, outcome.holder, gc.lease_duration), gc.timeout)
     workload = Workload(kube, reference) if (reference := cluster.config.registry.workload) else None
-    record = Record(kube, outcome, gc.mode)
+    record = Record(kube, outcome, gc.mode, selective=kind is not ClusterSurroundings)
     replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
     control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
     surroundings = kind(cluster, control, maintenance, record, adopt)

@@ -27,8 +27,9 @@ _RECORD = "The CleanupRun"
 
 
 class Record:
-    def __init__(self, kube: Kube, outcome: Outcome, mode: str) -> None:
-        self._kube, self._outcome, self._mode = kube, outcome, mode
+    def __init__(self, kube: Kube, outcome: Outcome, mode: str, selective: bool) -> None:
+        self._kube, self._outcome = kube, outcome
+        self._spec = {"holder": outcome.holder, "mode": mode, "selective": selective}
         self._wanted: Object = {"phase": Phase.PLANNING, "startTime": format_time(kube.now())}
         self._stored: Object | None = None
         self._writing = threading.Lock()
@@ -96,7 +97,7 @@ class Record:
             "apiVersion": names.API_VERSION,
             "kind": CLEANUP_RUNS.kind,
             "metadata": {"name": self._outcome.run},
-            "spec": {"holder": self._outcome.holder, "mode": self._mode},
+            "spec": self._spec,
         }
         try:
             self._kube.create(CLEANUP_RUNS.path(self._kube.namespace), record, timeout=_SECONDS)

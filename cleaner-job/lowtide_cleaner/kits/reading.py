@@ -93,7 +93,7 @@ class _Users:
         if not kit.image:
             return ""
         uses = self._usage.digests.get(kit.image.digest) or self._usage.repositories.get(kit.image.repository)
-        return f"{uses[0].user} names its image" if uses else ""
+        return f"{uses[0].who} names its image" if uses else ""
 
 
 def _objects(kube: Kube, resource: Resource, required: bool = False) -> Iterator[Object]:

@@ -141,7 +141,7 @@ def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Itera
     for tag, link in sorted(repository.tags.items()):
         uses = [*(usage.of_tag(name, tag) or ()), *usage.digests.get(link.target, ())]
         tagged.add(link.target)
-        users = {use.user: use for use in reversed(uses or usage.of_repository(name) or [])}
+        users = {use.who: use for use in reversed(uses or usage.of_repository(name) or [])}
         yield Image(name, tag, link.target), sorted(users.values())
     as_layers = repository.layers.keys() & inventory.manifests.keys()
     for digest in sorted((repository.manifests.keys() | as_layers) - tagged):

@@ -30,6 +30,7 @@ def test_a_run_lives_by_its_lease_and_no_refusal_for_it_hides_it(window, result)
     ("records", "edited", "spec", "due"),
     [
         ([], 0, {}, 4),
+        ([record(4, "Succeeded") | {"spec": {"selective": True}}], 0, {}, 4),
         ([record(4, "Failed")], 0, {}, 28),
         ([record(4, "Refused", reason="LeaseHeld")], 0, {}, 4),
         ([record(4, "Succeeded", completionTime=format_time(at(29)))], 0, {}, 52),
