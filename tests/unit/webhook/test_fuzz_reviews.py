@@ -1,5 +1,6 @@
 """Reviews that no API server would send."""
 
+import logging
 from types import SimpleNamespace
 
 from hypothesis import given, settings
@@ -31,7 +32,9 @@ REQUESTS = st.fixed_dictionaries(
 )
 
 
-def test_any_review_is_answered_or_is_a_400():
+def test_any_review_is_answered_or_is_a_400(caplog):
+    # pytest-xdist cannot report a captured line that holds a lone surrogate.
+    caplog.set_level(logging.CRITICAL, "lowtide_webhook.app")
     window = Window(holder="job", phase="Sweeping", expires=60)
     lease = SimpleNamespace(window=window, now=lambda: 0.0, is_current=lambda: True)
     app = create_app(decisions.Scope(load_profiles(["deckhouse"])), lease, [].append, CollectorRegistry())
