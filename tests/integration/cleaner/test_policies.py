@@ -108,6 +108,9 @@ def test_unused_for_counts_from_a_runs_last_sighting_and_needs_no_crd(api, regis
     used = images.image("ci/app:used").digest
     assert seen()[used] > earlier[used] + 2 * 86400
 
+    lowtide("uninstall", "--local").expect(0)
+    assert not record.parent.exists()
+
 
 def test_the_examples_in_the_docs_are_valid(api, tmp_path):
     manifest, config = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/policies.md").read_text(), re.DOTALL)
