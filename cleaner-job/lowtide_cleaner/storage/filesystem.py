@@ -19,6 +19,7 @@ from lowtide_cleaner.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.layout import BLOB, FOLDERS, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Capacity, Guard, Room, folders
+from lowtide_cleaner.storage.parallel import in_parallel_if_slow
 from lowtide_cleaner.storage.renames import RenameQuarantine
 from lowtide_cleaner.storage.reserve import NO_ROOM, PIECE_BYTES, Reserve
 from lowtide_cleaner.storage.walk import Walk, read_file
@@ -165,13 +166,16 @@ class FilesystemStorage:
                 removed[item.repository].add(item.name)
         base, real = self._path(layout.REPOSITORIES), set[str]()
         emptied = []
-        for name in repositories:
+
+        def remove(name: str) -> None:
             guard()
             # What is left behind is untidy, and no more.
             with suppress(OSError):
                 if folders.remove_empty_repository(folders.require_real(f"{base}/{name}", real)):
                     emptied.append(name)
                     removed.pop(name, None)
+
+        list(in_parallel_if_slow(remove, repositories))
         for name in {name.rpartition("/")[0]: name for name in emptied}.values():
             folders.remove_empty_parents(f"{base}/{name}", base)
         for name, digests in removed.items():

@@ -17,6 +17,7 @@ from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Guard, Items
 from lowtide_cleaner.storage.folders import make_folders, remove_if_empty, remove_known, require_real, sync_folder
+from lowtide_cleaner.storage.parallel import in_parallel_if_slow
 from lowtide_cleaner.storage.reserve import NO_ROOM, Reserve
 from lowtide_cleaner.storage.walk import read_file, read_link
 
@@ -91,24 +92,30 @@ class RenameQuarantine:
         sync_folder(self._folder)
 
     def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
-        freed, damage, real = 0, [], self._real_folders()
-        for number, item in items.items():
+        damage, real = [], self._real_folders()
+
+        def delete(number: int) -> int:
             guard()
-            folder = f"{self._folder}/{number}"
+            item, folder, freed = items[number], f"{self._folder}/{number}", 0
             try:
                 if str(number) not in real:
                     require_real(folder)
                 if item.kind != TAG:
                     try:
                         os.unlink(f"{folder}/{layout.FILES[item.kind]}")
-                        freed += item.size
+                        freed = item.size
                     except FileNotFoundError:
                         pass
                 self._remove_rest(folder, item)
             except OSError as error:
                 damage.append(Damage(folder[len(self._root) + 1 :], f"the folder cannot be deleted: {error.strerror}"))
+            return freed
+
+        total = 0
+        for freed in in_parallel_if_slow(delete, items):
+            total += freed
             advance(1)
-        return freed, damage
+        return total, sorted(damage)
 
     def close(self) -> None:
         with suppress(FileNotFoundError):

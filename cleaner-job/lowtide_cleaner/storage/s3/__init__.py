@@ -13,7 +13,8 @@ from lowtide_cleaner.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.layout import MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage import Guard
-from lowtide_cleaner.storage.s3.bucket import Bucket, in_parallel
+from lowtide_cleaner.storage.parallel import in_parallel
+from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import Keys, history_key, is_of_upload
 from lowtide_cleaner.storage.s3.listing import list_all
 from lowtide_cleaner.storage.s3.lock import LOCKS, BucketLock

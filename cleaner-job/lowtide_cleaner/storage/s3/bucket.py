@@ -5,13 +5,11 @@ import errno
 import hashlib
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import boto3
 import botocore.session
@@ -22,9 +20,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from lowtide.config import S3Config
 from lowtide.errors import ConfigError
+from lowtide_cleaner.storage.parallel import WORKERS, in_parallel
 from lowtide_cleaner.storage.s3.direct import Direct
 
-WORKERS = 16
 BATCH = 1000
 # The most that one CopyObject takes.
 COPY_LIMIT = 5 * 10**9
@@ -34,8 +32,6 @@ _MISSING = ("NoSuchKey", "NoSuchUpload", "404")
 _PASSING = ("SlowDown", "InternalError", "ServiceUnavailable", "OperationAborted")
 # Asked before each try of a delete, the client's own retries too: backing off can outlast the lock.
 _GUARD: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Entry(NamedTuple):
@@ -50,16 +46,6 @@ class Deleted(NamedTuple):
     failed: dict[str, str]
     # Keys whose data a versioned bucket keeps.
     marked: set[str]
-
-
-def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> Iterator[R]:
-    """In order. Nothing is still under way once this ends, however it does, so a roll-back races no request."""
-    pool, rest = ThreadPoolExecutor(WORKERS), iter(things)
-    try:
-        while some := list(islice(rest, WORKERS * 32)):
-            yield from pool.map(work, some)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def nanoseconds(timestamp: str) -> int:

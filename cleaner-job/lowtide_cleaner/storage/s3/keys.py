@@ -9,7 +9,8 @@ from lowtide_cleaner import layout
 from lowtide_cleaner.inventory import Damage, Inventory, Link, Repository, Stat
 from lowtide_cleaner.layout import LAYER, MANIFEST, TAG, TAG_PATTERN
 from lowtide_cleaner.progress import Advance
-from lowtide_cleaner.storage.s3.bucket import Bucket, Entry, in_parallel
+from lowtide_cleaner.storage.parallel import in_parallel
+from lowtide_cleaner.storage.s3.bucket import Bucket, Entry
 
 _DIGEST = "sha256/[0-9a-f]{64}|sha384/[0-9a-f]{96}|sha512/[0-9a-f]{128}"
 _BLOB = re.compile(f"{layout.BLOBS}/(sha[0-9]+)/(..)/(\\2[0-9a-f]+)/data").fullmatch

@@ -12,7 +12,8 @@ from lowtide_cleaner.inventory import Damage, Link
 from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.progress import Advance, progress
 from lowtide_cleaner.storage import Guard, Items
-from lowtide_cleaner.storage.s3.bucket import Bucket, in_parallel
+from lowtide_cleaner.storage.parallel import in_parallel
+from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import History, Keys
 
 if TYPE_CHECKING:
