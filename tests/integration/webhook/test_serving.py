@@ -50,15 +50,16 @@ def test_it_intercepts_only_its_kinds_and_writer_pods_and_fails_open(api, webhoo
         for rule in entry["rules"]
         for resource in rule["resources"]
     }
-    kinds = {("clustervirtualimages",), ("virtualimages",), ("virtualdisks",)}
+    kinds = {("clustervirtualimages",), ("virtualimages",), ("virtualdisks",), ("imagelifecyclepolicies",)}
     assert intercepted == kinds | {("pods", "true"), ("pods", "dvcr-data-importer")}
 
 
 def test_without_profiles_it_intercepts_only_labelled_pods(cluster, api, tmp_path):
     with Webhook(cluster, tmp_path, profiles=[]):
-        assert [entry["objectSelector"] for entry in entries(api)] == [
-            {"matchLabels": {"lowtide.dev/writer": "true"}}
-        ] * 2
+        selectors = [
+            entry["objectSelector"] for entry in entries(api) if entry["rules"][0]["apiGroups"] != ["lowtide.dev"]
+        ]
+        assert selectors == [{"matchLabels": {"lowtide.dev/writer": "true"}}] * 2
 
 
 def test_applying_again_and_restarting_change_nothing(cluster, api, webhook, proxy, tmp_path):
