@@ -24,6 +24,8 @@ class Judging:
         # The last one made, and what it was made for.
         self.retention: Retention | None = None
         self._made_for: tuple[int, int] | None = None
+        # The last usage that was widened, and its version before that.
+        self._widened: tuple[int, Usage] | None = None
 
     def judge(self, platforms: Judge, usage: Usage, cutoff: int) -> Judge:
         def judged(labels: Callable[[str], Labels]) -> Retention:
@@ -45,6 +47,15 @@ class Judging:
                 self._labels.fetch(wanted)
                 self.retention = judged(self._labels.of)
         return self.retention.judge
+
+    def widened(self, usage: Usage) -> Usage:
+        """With the other names of the expired images that came into use since the plan."""
+        if not self.retention or not self._made_for or usage.version == self._made_for[0]:
+            return usage
+        if not self._widened or self._widened[0] != usage.version:
+            self._widened = usage.version, usage
+            self.retention.spare_used(self._inventory, usage)
+        return self._widened[1]
 
     def warnings(self) -> list[str]:
         doubts = sorted(self.retention.doubts) if self.retention else []

@@ -54,13 +54,15 @@ class ClusterView(Surroundings):
         return storage.renames or self._cluster.config.gc.mode != "ReadOnly"
 
     def read_usage(self, inventory: Inventory) -> None:
+        self._judging = None
         self._reader = Reader(self._cluster, inventory.repositories, self._writers)
         self.refresh_usage(thorough=True)
 
     def refresh_usage(self, thorough: bool) -> None:
         if self._reader:
             self._reader.list_all() if thorough else self._reader.catch_up()
-            self.usage = self._reader.usage()
+            usage = self._reader.usage()
+            self.usage = self._judging.widened(usage) if self._judging else usage
 
     def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
         self._judging = Judging(self._valid_policies(), storage, inventory, now)

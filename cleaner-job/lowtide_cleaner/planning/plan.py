@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from lowtide_cleaner.inventory import Damage, Inventory, Repository, Stat
 from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD, Item, image_name
-from lowtide_cleaner.manifests import subject_of_tag
 from lowtide_cleaner.planning.mark import Exposed, Marks, mark
-from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject
+from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject, subject_of
 from lowtide_cleaner.planning.usage import Owner, Usage
 
 
@@ -150,7 +149,7 @@ def top_manifests(inventory: Inventory, digests: Collection[str], tagged: Contai
 
 def count_images(inventory: Inventory, repository: Repository) -> int:
     tops = top_manifests(inventory, repository.manifests, {link.target for link in repository.tags.values()})
-    tags = sum(not subject_of_tag(tag) for tag in repository.tags)
+    tags = sum(not subject_of(tag, link.target) for tag, link in repository.tags.items())
     return tags + sum(not inventory.manifests[digest].subject for digest in tops)
 
 
@@ -187,7 +186,8 @@ def _candidates(
     name, found = repository.name, []
     for tag in going.tags:
         reason = SUBJECT_GOES if follows_subject(repository, tag) else verdict.tags[tag]
-        found.append(Candidate(name, tag, repository.tags[tag].target, reason, is_referrer=bool(subject_of_tag(tag))))
+        target = repository.tags[tag].target
+        found.append(Candidate(name, tag, target, reason, is_referrer=bool(subject_of(tag, target))))
     for digest in top_manifests(inventory, going.manifests, {candidate.digest for candidate in found}):
         subject = inventory.manifests[digest].subject
         reason = SUBJECT_GOES if subject in repository.manifests else verdict.manifests.get(digest, UNTAGGED)

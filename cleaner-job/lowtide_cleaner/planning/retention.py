@@ -13,8 +13,8 @@ from lowtide_cleaner.labels import Labels
 from lowtide_cleaner.layout import image_name
 from lowtide_cleaner.manifests import subject_of_tag
 from lowtide_cleaner.planning.plan import top_manifests
-from lowtide_cleaner.planning.rules import UNTAGGED, Judge, Verdict, follows_subject
-from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.planning.rules import UNTAGGED, Judge, Verdict, follows_subject, subject_of
+from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
 # By repository and digest, when a run last saw the image in use, in seconds.
 LastSeen = Mapping[str, Mapping[str, float]]
@@ -71,6 +71,8 @@ class Retention:
         self._verdicts: dict[str, Verdict] = {}
         self.tallies = {policy.name: Tally(policy) for policy in self._policies}
         self.doubts: list[str] = []
+        # For each repository in which a policy removes images: all that were judged, and those that go.
+        self._expiring: dict[str, tuple[list[Image], dict[Image, Policy]]] = {}
 
     def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
         name = repository.name
@@ -88,8 +90,23 @@ class Retention:
                     self.tallies[decision.policy.name].expired.append(image_name(name, image.tag, image.digest))
             if decision.doubt:
                 self.doubts.append(f"{image_name(name, image.tag, image.digest)} stays, as {decision.words}.")
+        if going := {image: found.policy for image, found in decisions.items() if found.goes and found.policy}:
+            self._expiring[name] = images_of(inventory, repository), going
         self._verdicts[name] = _verdict(inventory, repository, decisions, platform)
         return self._verdicts[name]
+
+    def spare_used(self, inventory: Inventory, usage: Usage) -> None:
+        """Adds to a later `usage` the expired images that are now in use. A mark alone keeps only the name in use."""
+        for name, (images, going) in self._expiring.items():
+            used = in_use(inventory, name, images, usage)
+            used |= _with_children(inventory, [image.digest for image in images if image.tag and image.digest in used])
+            for (tag, digest, _), policy in going.items():
+                if digest in used:
+                    use = Use(Owner("policy", "", policy.name), "as it came into use during the run")
+                    if tag and (name, tag) not in usage.tags:
+                        usage.add(usage.tags, (name, tag), use)
+                    elif not tag and digest not in usage.digests:
+                        usage.add(usage.digests, digest, use)
 
 
 def images_of(inventory: Inventory, repository: Repository) -> list[Image]:
@@ -127,7 +144,7 @@ class _Decider:
         # By digest, the tagged indexes that hold it.
         self._parents: dict[str, list[Image]] = defaultdict(list)
         for image in self._images if policies else ():
-            if image.tag and not subject_of_tag(image.tag):
+            if image.tag and not subject_of(image.tag, image.digest):
                 for child in _with_children(inventory, [image.digest]) - {image.digest}:
                     self._parents[child].append(image)
 
@@ -192,7 +209,7 @@ class _Decider:
 
     def _is_referrer(self, tag: str, digest: str) -> bool:
         manifest = self._inventory.manifests.get(digest)
-        return bool(subject_of_tag(tag) or (manifest and manifest.subject))
+        return bool(subject_of(tag, digest) or (manifest and manifest.subject))
 
     def _by_policy(self, image: Image, policy: Policy, is_newest: bool, holder: Image | None) -> Decision:
         tag, facts = image.tag, self._facts

@@ -68,7 +68,13 @@ class Rules:
         return Exposed(tags, manifests, {digest for digest, mtime in repository.layers.items() if mtime < cutoff})
 
 
+def subject_of(tag: str, target: str) -> str:
+    """The digest that a tag is attached to, or "". Some tools tag an image with its own digest: that is just a tag."""
+    subject = subject_of_tag(tag)
+    return "" if subject == target else subject
+
+
 def follows_subject(repository: Repository, tag: str) -> bool:
     """Whether a tag is a referrer's, of a subject that is or was here. One of an image kept elsewhere is just a tag."""
-    subject = subject_of_tag(tag)
+    subject = subject_of(tag, repository.tags[tag].target)
     return bool(subject) and (subject in repository.manifests or (MANIFEST, subject) in repository.odd.hollow)
