@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lowtide_cleaner.answers.causes import Answer, Cause, Causes, Name
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.layout import image_name
-from lowtide_cleaner.manifests import subject_of_tag
 from lowtide_cleaner.planning.plan import closure
+from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.planning.usage import Owner, Use
 from lowtide_cleaner.preview import Preview
 from lowtide_cleaner.storage import Storage
@@ -88,7 +88,7 @@ class Listing:
             reason=_reason(answer),
             owner=self.found.rules.owner_of(name.repository, name.tag),
             uses=answer.uses,
-            is_referrer=bool(subject_of_tag(name.tag) if name.tag else manifest and manifest.subject),
+            is_referrer=bool(subject_of(name.tag, name.digest) if name.tag else manifest and manifest.subject),
         )
 
 

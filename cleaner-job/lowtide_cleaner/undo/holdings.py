@@ -13,8 +13,8 @@ from lowtide_cleaner import layout, survey
 from lowtide_cleaner.inventory import Inventory, Link, Repository
 from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
-from lowtide_cleaner.manifests import subject_of_tag
 from lowtide_cleaner.planning.plan import top_manifests
+from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.planning.wholeness import Lack
 from lowtide_cleaner.storage import Storage
 
@@ -217,14 +217,14 @@ class Holdings:
         referrers = defaultdict(list)
         for (kind, repository, name), parts in self._parts.items():
             if kind in (TAG, MANIFEST):
-                image = Image(repository, name, "") if kind == TAG else Image(repository, None, name)
+                image = Image(repository, name, parts[0].target) if kind == TAG else Image(repository, None, name)
                 if subject := self._subject(image):
                     referrers[subject].append(parts[0])
         return referrers
 
     def _subject(self, image: Image) -> str:
         if image.tag:
-            return subject_of_tag(image.tag)
+            return subject_of(image.tag, image.digest)
         return manifest.subject if (manifest := self._all.manifests.get(image.digest)) else ""
 
     def _data_of(self, repository: str, digest: str) -> str:
