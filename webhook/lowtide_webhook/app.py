@@ -49,7 +49,11 @@ class WindowSource(Protocol):
 
 
 def create_app(
-    scope: Scope, lease: WindowSource, on_refused: Callable[[Owner], None], metrics: CollectorRegistry
+    scope: Scope,
+    lease: WindowSource,
+    on_refused: Callable[[Owner], None],
+    metrics: CollectorRegistry,
+    is_trusted: Callable[[], bool] = lambda: True,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     reviews: dict[str, Callable[[WSGIEnvironment], Object]] = {}
@@ -99,6 +103,8 @@ def create_app(
 
     @app.get("/readyz")
     def readyz() -> tuple[str, int]:
+        if not is_trusted():
+            return "The API servers may not have the new CA yet.\n", 503
         return ("ok\n", 200) if lease.is_current() else ("The watch on the Lease is down.\n", 503)
 
     @app.errorhandler(HTTPException)

@@ -39,6 +39,8 @@ class Registration:
         self._served: dict[str, x509.Certificate] = {}
         # Kept in memory, so that a restart can only lengthen the wait.
         self._published_since: dict[x509.Certificate, float] = {}
+        # The CA of a first leaf that was served while clients might know only an earlier CA.
+        self._early: x509.Certificate | None = None
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
 
     def sync(self, kube: Kube) -> list[str]:
@@ -50,6 +52,10 @@ class Registration:
                 if error.status not in (404, 409):
                     raise
         raise LowtideError("The webhook's Secret or configurations keep changing. Stop whatever else writes to them.")
+
+    def is_trusted(self) -> bool:
+        """False for a while in a replica that started in a rotation with no old leaf, as from an emptied Secret."""
+        return self._early not in self._published_since or self._early in self._trusted()
 
     def expiry(self) -> dict[str, float]:
         return {name: certificate.not_valid_after_utc.timestamp() for name, certificate in self._served.items()}
@@ -99,6 +105,8 @@ class Registration:
         old_ca = served and certificates.issuer(served, pems["ca.crt"], now)
         if old_ca and ca != old_ca and ca not in self._trusted():
             return
+        if not served and ca in (cas := certificates.read_all(pems["ca.crt"]))[:1] and len(cas) > 1:
+            self._early = ca
         # `ssl` loads keys only from files.
         with tempfile.NamedTemporaryFile() as file:
             file.write(pems["tls.crt"] + b"\n" + pems["tls.key"])

@@ -80,7 +80,7 @@ def serve(
             metrics.register(Gauges(kube, lease, reconciler, registration))
             _serve_metrics(metrics_listener, metrics)
         log.info("Serving on %s:%d, with the Lease in namespace %s.", listen[0], listen[1], kube.namespace)
-        return create_app(scope, lease, reconciler.postpone_owner, metrics)
+        return create_app(scope, lease, reconciler.postpone_owner, metrics, registration.is_trusted)
 
     _Server(listener, registration.tls, start_worker, 0 if url else DRAIN_SECONDS).run()
 

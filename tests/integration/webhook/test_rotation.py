@@ -14,6 +14,7 @@ import pytest
 import urllib3
 
 from lowtide_webhook.certificates import OVERLAP, issuer, read_all, renewed
+from lowtide_webhook.registration import PROPAGATION_SECONDS
 from testbed.objects import gates, pod
 from testbed.processes import Process, free_port, wait_for
 from testbed.product import Webhook
@@ -86,10 +87,13 @@ def test_a_ca_rotation_fails_no_request(cluster, api, webhook, window, tmp_path,
         return issuer(served(replica), stored(api)["ca.crt"], datetime.now(UTC)) == new_ca
 
     with Webhook(cluster, tmp_path / "second", url=webhook.url) as second, steady_traffic(api, replicas):
+        changed = time.monotonic()
         api.patch(SECRET, {"data": change})
         new_ca, kept = wait_for(lambda: len(cas := published(api)) == 2 and cas, "both CAs to be published")
         assert kept == old_ca
         replicas.append(second.restart())
+        # Once Ready, it is trusted by the bundle from before the rotation, unless the new one has had time to spread.
+        assert not has_switched(second) or time.monotonic() - changed >= PROPAGATION_SECONDS
         wait_for(lambda: all(map(has_switched, replicas)), "both replicas to serve a leaf of the new CA", 60)
 
         # In place of waiting out the overlap: a leaf of the same CA that is that old.
