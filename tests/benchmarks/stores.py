@@ -68,6 +68,9 @@ class _Writer:
 
     def blob(self, repository, media_type):
         data = self._random.randbytes(256)
+        if media_type == _CONFIG:
+            # A run reads its labels, and keeps an image whose config it can't read.
+            data = json.dumps({"config": {"Env": [data[:112].hex()]}}).encode()
         digest = self._data(data)
         self._link(f"{repository}/_layers/sha256/{digest[7:]}", digest)
         return {"mediaType": media_type, "size": len(data), "digest": digest}
