@@ -183,11 +183,6 @@ def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
     return _clean(invocation, partial(_Surroundings, deletion))
 
 
-def delete_images(invocation: "Invocation", names: Sequence[str], force: bool = False, skip: bool = False) -> Outcome:
-    """Asks nothing. `skip` passes over what is missing or must stay. `carry_out` also tells what that was."""
-    return carry_out(invocation, Deletion(names, force, skip))
-
-
 def delete_untagged(invocation: "Invocation") -> Outcome:
     """A cleanup that spares every tag."""
     return _clean(invocation, _UntaggedOnly)

@@ -46,12 +46,6 @@ _FIELDS = (
 )
 
 
-def check_schedule(text: str, zone: str | None = None) -> None:
-    """Raises a ConfigError for what the API server would refuse in a CronJob."""
-    check_zone(zone)
-    _parse(text)
-
-
 def check_zone(zone: str | None) -> tzinfo:
     """Without a zone a CronJob goes by the controller manager's clock, which is taken to be UTC."""
     try:
@@ -63,7 +57,8 @@ def check_zone(zone: str | None) -> tzinfo:
 def next_run(text: str, zone: str | None, after: float) -> float | None:
     """The first run later than `after`, or None if it never fires. `@every` counts from `after`.
 
-    A time that daylight saving skips is left out, and one that it repeats fires twice.
+    A time that daylight saving skips is left out, and one that it repeats fires twice. Raises a ConfigError for what
+    the API server would refuse in a CronJob.
     """
     place, parsed = check_zone(zone), _parse(text)
     if isinstance(parsed, int):

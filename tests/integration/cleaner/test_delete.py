@@ -7,7 +7,7 @@ import yaml
 
 from lowtide.errors import Refused
 from lowtide_cleaner.cli.invocation import Invocation
-from lowtide_cleaner.deleting import Deletion, carry_out, delete_images, preview_deletion
+from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
 from testbed import images
 from testbed.cluster import NAMESPACE
 from testbed.objects import build, pod
@@ -118,7 +118,8 @@ def test_no_more_goes_than_was_shown(registry, invocation):
 def test_skipping_passes_over_what_is_missing_or_in_use_or_needed_by_that(cluster, registry, invocation):
     cluster.api.create(pod("web", f"{registry.host}/app:v1"))
 
-    outcome = delete_images(invocation, ["gone:v1", f"app@{APP.children[0].digest}", "app:v1", "app:v2"], skip=True)
+    names = ["gone:v1", f"app@{APP.children[0].digest}", "app:v1", "app:v2"]
+    outcome = carry_out(invocation, Deletion(names, skip=True))
 
     assert (outcome.error, [image.name for image in outcome.removed]) == (None, ["app:v2"])
     images.assert_pulls(registry, "app:v1", fast=True)

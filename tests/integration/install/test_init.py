@@ -7,7 +7,7 @@ import yaml
 
 from lowtide.config import load_config
 from lowtide.errors import ConfigError
-from lowtide.schedule import check_schedule
+from lowtide.schedule import next_run
 from testbed import PROJECT, deployments, images
 from testbed.api import ApiError
 from testbed.cluster import CRDS
@@ -220,7 +220,7 @@ def test_schedules_are_judged_as_the_api_server_does(cluster):
     for schedule, zone in [*((each, None) for each in schedules), *(("@daily", each) for each in zones)]:
         spec = {"schedule": schedule, "timeZone": zone, "jobTemplate": template}
         theirs = passes(cluster.api.create, build("batch/v1", "CronJob", "a", "default", spec=spec), True)
-        assert passes(check_schedule, schedule, zone) == theirs, (schedule, zone)
+        assert passes(next_run, schedule, zone, 0) == theirs, (schedule, zone)
 
 
 @pytest.mark.parametrize(("example", "objects"), [("registry", deployments.plain), ("dvcr", deployments.dvcr)])

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from lowtide.errors import ConfigError
-from lowtide.schedule import check_schedule, next_run
+from lowtide.schedule import next_run
 
 
 @pytest.mark.parametrize(
@@ -44,4 +44,4 @@ def test_next_run(schedule, zone, after, expected):
 )
 def test_the_error_names_the_cause(schedule, zone, cause):
     with pytest.raises(ConfigError, match=cause):
-        check_schedule(schedule, zone)
+        next_run(schedule, zone, 0)
