@@ -1,5 +1,6 @@
 """Faults that people have reported of other collectors. Each test names its report."""
 
+import os
 import shutil
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 from lowtide_cleaner import run
 from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.storage import parallel
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.surroundings import Surroundings
 from testbed import images, objects
@@ -139,7 +141,7 @@ def test_stale_layer_links_go(registry, collect):
 
 
 def steps_to_collect(root, repository, count):
-    """The calls and lines that a run executes, on a repository in which every other tag is unused."""
+    """The calls and lines of its own that a run executes, on a repository in which every other tag is unused."""
     for number in range(count):
         images.write(root, f"{repository}:v{number}", images.image(f"{repository}/{number}", 0))
     images.age(root, 7200)
@@ -147,8 +149,10 @@ def steps_to_collect(root, repository, count):
     used = [f"{repository}:v{number}" for number in range(0, count, 2)]
     surroundings.read_usage = lambda inventory: vars(surroundings).update(usage=usage_of(inventory, *used))
 
-    def count_step(*_):
+    def count_step(frame, *_):
         nonlocal steps
+        if not frame.f_globals.get("__name__", "").startswith("lowtide"):
+            return None
         steps += 1
         return count_step
 
@@ -162,8 +166,11 @@ def steps_to_collect(root, repository, count):
     return steps
 
 
-def test_work_grows_linearly_with_the_tags_of_a_repository(registry, tmp_path):
+def test_work_grows_linearly_with_the_tags_of_a_repository(registry, tmp_path, monkeypatch):
     """harbor 15807, which has 20,000. A loop over pairs of tags would break this bound."""
+    # Work that a second core or a thread takes over would not be counted.
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    monkeypatch.setattr(parallel, "in_parallel", map)
     few, many = steps_to_collect(tmp_path / "small", "app", 100), steps_to_collect(registry.root, "app", 1000)
     assert many < few * 10.5
     assert len(registry.tags("app")) == 500

@@ -45,5 +45,10 @@ def window(api):
 
 @pytest.fixture
 def events(api):
-    """The reasons of the Events on a stored object, sorted."""
-    return lambda obj: sorted(e["reason"] for e in api.list("Event") if e["involvedObject"].get("uid") == uid(obj))
+    """The reasons of Lowtide's Events, sorted: on one stored object, or on all. The API server writes its own too."""
+
+    def events(obj=None):
+        ours = [event for event in api.list("Event") if event["source"].get("component") == "lowtide"]
+        return sorted(event["reason"] for event in ours if not obj or event["involvedObject"]["uid"] == uid(obj))
+
+    return events

@@ -118,7 +118,7 @@ def test_several_at_once_resume_each_object_once(cluster, api, events):
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(resume_as, [cluster.kubeconfig_for("lowtide-cleaner")] * 3))
     assert [result.failures for result in results] == [[], [], []]
-    assert sum(result.count for result in results) == len(api.list("Event")) == 40
+    assert sum(result.count for result in results) == len(events()) == 40
     assert all(map(is_unmarked, api.list("VirtualDisk")))
     assert [gates(stored) for stored in api.list("Pod")] == [["example.com/quota"]] * 20
 

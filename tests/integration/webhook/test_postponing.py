@@ -149,7 +149,7 @@ def test_dry_runs_are_answered_alike_and_leave_nothing(api, window, events):
     later = api.create(virtual_disk("later"))
     wait_for(lambda: events(later), "a later pass of the reconciler")
     assert api.get(older) == older
-    assert len(api.list("Event")) == 1
+    assert events() == events(later)
 
 
 def test_others_cannot_lift_marks_but_may_edit_and_delete(api, window):
