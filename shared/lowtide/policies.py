@@ -117,14 +117,18 @@ def policy_of(obj: Any, source: str) -> Policy:
     return Policy.model_construct(name=checked.metadata.name, **dict(checked.spec))
 
 
-def load_policies(paths: Iterable[Path]) -> tuple[Policy, ...]:
-    """From files that `kubectl apply` would take."""
-    found: list[Policy] = []
-    for path in paths:
-        if not (objects := documents.read_documents(path)):
-            raise ConfigError(f"{path} holds no {POLICIES.kind}. Check that it is the right file.")
-        found += [policy_of(obj, f"{path}, document {number}") for number, obj in enumerate(objects, 1)]
+def read_policy_file(path: Path) -> list[Any]:
+    """The checked objects in a file that `kubectl apply` would take, without what a run ignores."""
+    if not (objects := documents.read_documents(path)):
+        raise ConfigError(f"{path} holds no {POLICIES.kind}. Check that it is the right file.")
+    for number, obj in enumerate(objects, 1):
+        policy_of(obj, f"{path}, document {number}")
+    return [obj | {"metadata": {"name": obj["metadata"]["name"]}, "status": None} for obj in objects]
+
+
+def load_policies(paths: Iterable[Path], objects: Iterable[Any] = ()) -> tuple[Policy, ...]:
+    objects = [*objects, *(obj for path in paths for obj in read_policy_file(path))]
     try:
-        return named_once(tuple(found))
+        return named_once(tuple(policy_of(obj, "A policy") for obj in objects))
     except ValueError as error:
         raise ConfigError(f"Among the policies, {error}.") from None

@@ -160,6 +160,18 @@ def test_a_preview_runs_as_a_job(admin, registry, garbage):
     admin.lowtide("job", "--", "gc", "no-such-command").expect(2)
 
 
+def test_a_job_previews_a_workstations_policy_and_sends_back_a_page(admin, registry, tmp_path):
+    images.age(registry.root, 86400)
+    spec = {"repositories": ["apps/*"], "ttl": "1h"}
+    policy = objects.build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "apps", spec=spec)
+    (file := tmp_path / "policy.yaml").write_text(json.dumps(policy))
+
+    page = admin.lowtide("job", "--", "gc", "check", "--policy", file, "--html", "-").expect(0).stdout
+
+    assert page.startswith("<!doctype html>") and page.endswith("</html>\n")
+    assert f"<td>{KEPT}</td>" in page and "policy apps: older than 1h" in page
+
+
 def test_the_cron_job_cleans_and_work_resumes(admin, node, api, registry, garbage):
     [old_replica] = registry.pods
     build = start_build(api, "nightly-build")

@@ -1,5 +1,6 @@
 """`lowtide gc check`, `gc auto-cleanup` and `gc run`."""
 
+import json
 import logging
 import math
 from dataclasses import replace
@@ -40,15 +41,17 @@ def gc() -> None:
 @click.option(
     "--policy", "policies", type=Path, multiple=True, metavar="FILE", help="Plan as if these policies were applied."
 )
+# How `lowtide job` brings a workstation's policies along.
+@click.option("--policy-json", "sent", type=json.loads, multiple=True, hidden=True)
 @click.option("--html", type=Path, metavar="FILE", help="Also write a page of where the space is; - for stdout.")
 @common_options
 @pass_invocation
-def check(invocation: Invocation, policies: tuple[Path, ...], html: Path | None) -> None:
+def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
     from lowtide.policies import load_policies
     from lowtide_cleaner.cluster.cleanup import check_cluster
 
-    previewed = load_policies(policies)
+    previewed = load_policies(policies, sent)
     storage = invocation.storage
     found = check_cluster(storage=storage, cluster=invocation.cluster, previewed=previewed)
     if html:

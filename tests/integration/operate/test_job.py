@@ -1,3 +1,4 @@
+import json
 import signal
 
 import pytest
@@ -39,6 +40,23 @@ def test_an_image_is_not_kept_by_the_command_that_names_it(cluster, registry, lo
     assert len(lowtide("gc", "check", "-o", "json").expect(0).json["candidates"]) == 1
     cluster.api.patch(one_off, {"metadata": {"labels": {"lowtide.dev/one-off": None}}})
     assert not lowtide("gc", "check", "-o", "json").expect(0).json["candidates"]
+
+
+def test_a_workstations_policy_file_goes_along(registry, lowtide, kubelet, admin, tmp_path):
+    images.write(registry.root, "ci/app:old", images.image("old"))
+    images.age(registry.root, 60)
+    images.write(registry.root, "ci/app:new", images.image("new"))
+    policy = build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "ci", spec={"repositories": ["ci/*"], "keepLast": 1})
+    (file := tmp_path / "policy.yaml").write_text(json.dumps(policy))
+
+    client = lowtide.start("job", "--", "gc", "check", "--policy", file, "-o", "json", **admin)
+    kubelet.job()
+    file.unlink()
+    kubelet.run(lowtide.config)
+
+    assert [image["tag"] for image in client.result().expect(0).json["candidates"]] == ["old"]
+    assert str(file) in lowtide("job", "--", "gc", "check", f"--policy={file}", **admin).expect(2).stderr
+    assert "--html - >" in lowtide("job", "--", "gc", "check", "--html", "page.html", **admin).expect(2).stderr
 
 
 def test_a_command_that_would_ask_says_to_give_yes(registry, lowtide, kubelet, admin):
