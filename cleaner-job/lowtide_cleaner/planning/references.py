@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from lowtide_cleaner.layout import DIGEST_PATTERN, TAG_PATTERN
-from lowtide_cleaner.planning.usage import Owner, Usage, Use, has_room
+from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
 _DIGESTS = re.compile(DIGEST_PATTERN).findall
 _WORDS = re.compile("[A-Za-z0-9_./:@-]+").findall
@@ -69,10 +69,10 @@ class References:
     def _keep(self, found: Spelled, user: Owner, cluster: str, path: Path) -> None:
         usage, (tags, digests) = self._usage, found
         for tag in tags:
-            if has_room(usage.tags.get(tag), user, cluster):
+            if usage.has_room(usage.tags, tag, user, cluster):
                 usage.add(usage.tags, tag, Use(user, _format(path), cluster))
         for digest in digests:
-            if has_room(usage.digests.get(digest), user, cluster):
+            if usage.has_room(usage.digests, digest, user, cluster):
                 usage.add(usage.digests, digest, Use(user, _format(path), cluster))
 
     def _look_up(self, text: str, key: str) -> Spelled:

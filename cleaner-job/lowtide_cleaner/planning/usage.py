@@ -4,7 +4,8 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-# Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image.
+# Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image. Past it, only the
+# first user of each further namespace is noted, so that space by namespace is exact.
 MAX_USERS = 10
 _LONG_NAME, _STEM = 63, 48
 K = TypeVar("K")
@@ -35,10 +36,6 @@ class Use(NamedTuple):
         return f"{self.user} in the cluster {self.cluster}" if self.cluster else str(self.user)
 
 
-def has_room(uses: list[Use] | None, user: Owner, cluster: str = "") -> bool:
-    return not uses or (len(uses) < MAX_USERS and (user, cluster) not in [(use.user, use.cluster) for use in uses])
-
-
 @dataclass
 class Usage:
     """It only grows: what was in use at any moment of a run stays."""
@@ -52,14 +49,25 @@ class Usage:
     owners: dict[str, Owner] = field(default_factory=dict)
     # Rises whenever something new is kept.
     version: int = 0
+    # For each key whose list of users is full, their clusters and namespaces.
+    _crowded: dict[Any, set[tuple[str, str]]] = field(default_factory=dict)
+
+    def has_room(self, table: dict[K, list[Use]], key: K, user: Owner, cluster: str = "") -> bool:
+        uses = table.get(key, ())
+        if len(uses) < MAX_USERS:
+            return (user, cluster) not in [(use.user, use.cluster) for use in uses]
+        return (cluster, user.namespace) not in self._crowded.get(key, ())
 
     def add(self, table: dict[K, list[Use]], key: K, use: Use) -> None:
         uses = table.get(key)
         if uses is None:
             table[key] = [use]
             self.version += 1
-        elif has_room(uses, use.user, use.cluster):
+        elif self.has_room(table, key, use.user, use.cluster):
             uses.append(use)
+            if len(uses) >= MAX_USERS:
+                noted = uses if len(uses) == MAX_USERS else [use]
+                self._crowded.setdefault(key, set()).update((each.cluster, each.user.namespace) for each in noted)
 
     def absorb(self, other: "Usage", cluster: str) -> None:
         """Adds what was found in another cluster."""

@@ -155,6 +155,12 @@ def test_many_users_of_one_image_take_bounded_room_and_are_one_change():
     assert (len(usage.tags["app", "v1"]), usage.version) == (MAX_USERS, 1)
 
 
+def test_every_namespace_that_uses_an_image_is_known():
+    pods = (objects.pod(f"p{n}", "r.example/app:v1", namespace=f"team-{n // 20}") for n in range(600))
+    uses = found_in(*pods).tags["app", "v1"]
+    assert (len({use.user.namespace for use in uses}), len(uses)) == (30, MAX_USERS + 29)
+
+
 def plain_search(references, value, key=""):
     """What every string spells, with no cache and no shortcut."""
     if isinstance(value, str):
