@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from lowtide.errors import Refused
 from lowtide.names import KEEP_LABEL
+from lowtide.units import first_few
 from lowtide_cleaner.cluster.cleanup import MakeSurroundings, clean
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.identity import Identity
-from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.record import Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl

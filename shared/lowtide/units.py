@@ -1,10 +1,12 @@
-"""Durations, sizes and times, as people and Kubernetes write them."""
+"""Durations, sizes, times and lists, as people and Kubernetes write them."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|[wdhms]) ?"
+_NAMED = 5
 _LONGEST = 100 * 365 * 86400  # Keeps every deadline within what a date and a thread's timer can hold.
 
 
@@ -40,6 +42,11 @@ def format_bytes(count: float) -> str:
             break
         count /= 1024
     return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+
+
+def first_few(entries: Sequence[str]) -> str:
+    more = f" and {len(entries) - _NAMED:,} more" if len(entries) > _NAMED else ""
+    return ", ".join(entries[:_NAMED]) + more
 
 
 def format_count(count: int, noun: str, plural: str = "") -> str:

@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from lowtide.errors import LowtideError, Refused
-from lowtide.units import format_bytes, format_count, format_duration
+from lowtide.units import first_few, format_bytes, format_count, format_duration
 from lowtide_cleaner import reports
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
 from lowtide_cleaner.planning.plan import Plan
@@ -38,7 +38,6 @@ def delete(invocation: Invocation, names: tuple[str, ...], force: bool, yes: boo
 def ask_and_delete(
     invocation: Invocation, names: Sequence[str], force: bool, yes: bool, dry_run: bool = False
 ) -> NoReturn:
-    from lowtide_cleaner.cluster.maintenance import first_few
     from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
 
     deletion = Deletion(names, force)

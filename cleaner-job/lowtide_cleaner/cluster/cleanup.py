@@ -15,7 +15,6 @@ from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.replicas import Replicas
 from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
 from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.planning import brake
 from lowtide_cleaner.preview import Preview, preview
 from lowtide_cleaner.registry import Registry
 from lowtide_cleaner.run import Options, Run
@@ -30,7 +29,7 @@ def check_cluster(cluster: Cluster, storage: Storage, previewed: Sequence[Policy
     found = preview(storage, view, Options.of(cluster.config.gc))
     found.policies = list(view.tallies().values())
     found.warn_of(identity.refusal())
-    found.warn_of(brake.too_many(found.plan, cluster.config.gc.max_delete_percent))
+    found.warn_of(view.doubt_of(found.plan))
     return found
 
 

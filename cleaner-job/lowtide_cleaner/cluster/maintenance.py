@@ -10,18 +10,12 @@ from lowtide.lease import Lease
 from lowtide.profiles import Profile
 from lowtide.resources import LEASES
 from lowtide.resume import resume_all
-from lowtide.units import format_count, format_time
+from lowtide.units import first_few, format_count, format_time
 from lowtide.window import POSTPONING, Phase, Window
 
 log = logging.getLogger(__name__)
 
-_NAMED = 5
 _LAST_LOOK_SECONDS = 3.0
-
-
-def first_few(entries: Sequence[str]) -> str:
-    more = f" and {len(entries) - _NAMED:,} more" if len(entries) > _NAMED else ""
-    return ", ".join(entries[:_NAMED]) + more
 
 
 class Maintenance:

@@ -65,6 +65,8 @@ class Reader:
             self._feeds += [_Feed(kube, other.name, source) for source in sources]
         self._usage, self._changing = Usage(), threading.Lock()
         self._references = References(repositories, self._usage)
+        # The kinds that some cluster served at the last full list, by their names without a version.
+        self.served: set[str] = set()
 
     def usage(self) -> Usage:
         """A copy, which the watches leave alone."""
@@ -72,7 +74,8 @@ class Reader:
             return self._usage.copy()
 
     def list_all(self) -> None:
-        require_extra_kinds(self._config, self._list_served(self._feeds))
+        self.served = set(map(str, self._list_served(self._feeds)))
+        require_extra_kinds(self._config, self.served)
 
     def catch_up(self) -> None:
         """Lists only the kinds whose watch has broken off."""

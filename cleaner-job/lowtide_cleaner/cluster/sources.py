@@ -50,10 +50,9 @@ def sources_of(config: Config, profiles: Sequence[Profile]) -> list[Source]:
     return list(sources.values())
 
 
-def require_extra_kinds(config: Config, served: Collection[Resource]) -> None:
+def require_extra_kinds(config: Config, served: Collection[str]) -> None:
     """`served` is what any of the clusters serves."""
-    names = set(map(str, served))
-    if absent := [str(kind.resource) for kind in config.references.extra_kinds if str(kind.resource) not in names]:
+    if absent := [str(kind.resource) for kind in config.references.extra_kinds if str(kind.resource) not in served]:
         raise Refused(
             "UnknownKind",
             f"references.extraKinds names {', '.join(absent)}, which no cluster serves. "

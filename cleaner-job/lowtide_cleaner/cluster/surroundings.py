@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.policies import Policy
-from lowtide.units import format_duration
+from lowtide.units import first_few, format_duration
 from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.judging import Judging
-from lowtide_cleaner.cluster.maintenance import Maintenance, first_few
+from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.reading import Reader
 from lowtide_cleaner.cluster.record import LISTED, Record
@@ -20,7 +20,7 @@ from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.layout import MANIFEST, TAG
 from lowtide_cleaner.planning import brake
-from lowtide_cleaner.planning.ownership import Ownership
+from lowtide_cleaner.planning.ownership import Ownership, missing_owners
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.retention import Tally
 from lowtide_cleaner.planning.rules import Rules, manage_nothing
@@ -88,6 +88,13 @@ class ClusterView(Surroundings):
         judge = self._judging.judge(ownership.judge, self.usage, cutoff) if self._judging else ownership.judge
         return Rules(judge, cutoff, ownership.owner_of)
 
+    def doubt_of(self, plan: Plan) -> Refused | None:
+        """Whether the plan more likely comes from an incomplete cluster than from garbage."""
+        served, losing = self._reader.served if self._reader else (), [image.repository for image in plan.candidates]
+        return missing_owners(self._cluster.profiles, served, losing) or brake.too_many(
+            plan, self._cluster.config.gc.max_delete_percent
+        )
+
     def stop(self) -> None:
         if self._reader:
             self._reader.stop()
@@ -149,7 +156,7 @@ class ClusterSurroundings(ClusterView):
         self._losing = {item.repository for item in plan.items if item.kind in (TAG, MANIFEST)}
         if self._judging:
             self._judging.policies.write_status(self.tallies())
-        if refusal := brake.too_many(plan, self._cluster.config.gc.max_delete_percent):
+        if refusal := self.doubt_of(plan):
             raise refusal
         # Only now, so that a mistaken first run from another cluster does not make the store its own.
         self._identity.claim()

@@ -10,14 +10,13 @@ from lowtide.errors import Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import KitKind, Kits, KitUser
 from lowtide.resources import Object, Resource
-from lowtide.units import parse_time
+from lowtide.units import first_few, parse_time
 from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.kits.tree import Image, Kit, Tree
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage
 
 BUILDING = "KitBuilding"
-_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,9 @@ class Reading:
     def refusal(self) -> Refused | None:
         if not self.building:
             return None
-        more = f" and {len(self.building) - _NAMED:,} more" if len(self.building) > _NAMED else ""
         return Refused(
             BUILDING,
-            f"A kit is being built, and any kit may become its base: {', '.join(self.building[:_NAMED])}{more}. "
+            f"A kit is being built, and any kit may become its base: {first_few(self.building)}. "
             "Prune when that is done, or delete what is stuck.",
         )
 

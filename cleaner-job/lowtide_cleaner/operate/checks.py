@@ -14,11 +14,10 @@ from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, PODS, Object
-from lowtide.units import format_bytes, format_count
+from lowtide.units import first_few, format_bytes, format_count
 from lowtide.workload import Workload, read_only_holder
 from lowtide_cleaner import canary
 from lowtide_cleaner.cluster.identity import Identity
-from lowtide_cleaner.cluster.maintenance import first_few
 from lowtide_cleaner.cluster.replicas import Replicas
 from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.journal import Journal

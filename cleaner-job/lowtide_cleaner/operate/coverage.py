@@ -9,9 +9,8 @@ from lowtide.errors import LowtideError
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
 from lowtide.resources import Object, Resource
-from lowtide.units import format_count
+from lowtide.units import first_few, format_count
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.maintenance import first_few
 from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.cluster.sources import Source, connect, require_extra_kinds, sources_of
 from lowtide_cleaner.operate import rights
@@ -32,7 +31,7 @@ def try_clusters(kube: Kube, config: Config, profiles: Sequence[Profile]) -> str
         host, theirs = _try_cluster(other, sources)
         found.append(f"{len(theirs)} in {other.name} ({host})")
         read += theirs
-    require_extra_kinds(config, read)
+    require_extra_kinds(config, set(map(str, read)))
     return f"Runs read {', '.join(found)}."
 
 

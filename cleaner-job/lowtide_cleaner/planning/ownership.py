@@ -1,7 +1,8 @@
 """What profiles say of repositories: which are managed, and whose they are."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
+from lowtide.errors import Refused
 from lowtide.globs import compile_globs
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
@@ -29,6 +30,24 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
 
 def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
     return [kind.owns.spent_reference(obj) for kind in kinds if kind.owns and kind.owns.spent_reference]
+
+
+def missing_owners(profiles: Sequence[Profile], served: Container[str], losing: Sequence[str]) -> Refused | None:
+    """Without its CRD, as in a half-restored cluster, a kind has no objects, and all its images look ownerless."""
+    for profile in profiles:
+        kinds = [(str(kind.resource), kind.owns) for kind in profile.kinds if kind.owns]
+        if all(name in served for name, _ in kinds):
+            continue
+        for repository in filter(compile_globs(profile.repositories).fullmatch, losing):
+            # A name that implies no owner may be any kind's.
+            owners = [name for name, owns in kinds if owns.owner_of(repository)] or [name for name, _ in kinds]
+            if absent := [name for name in owners if name not in served]:
+                return Refused(
+                    "OwnerKindMissing",
+                    f"{repository} may belong to {absent[0]}, which no cluster serves. Install that CRD and restore "
+                    f"its objects. If the platform is gone or was never here, take {profile.name} out of profiles.",
+                )
+    return None
 
 
 class Ownership:

@@ -1,6 +1,8 @@
 import pytest
 
+from lowtide.profiles import load_profiles
 from lowtide_cleaner.planning import brake
+from lowtide_cleaner.planning.ownership import missing_owners
 from lowtide_cleaner.planning.plan import Candidate, Plan
 from testbed.images import image, layer
 from testbed.inventories import YOUNG, Store
@@ -49,3 +51,20 @@ def test_old_blobs_without_any_repository_are_refused():
     assert refusal().reason == "NoRepositories"
     store.push("app:v1", image("a"))
     assert refusal() is None
+
+
+@pytest.mark.parametrize(
+    ("profile", "absent", "repository", "refused"),
+    [
+        ("deckhouse", "VirtualDisk", "vd/team/disk", True),
+        ("deckhouse", "VirtualDisk", "cvi/image", False),
+        ("deckhouse", "VirtualDisk", "ci/app", False),
+        ("deckhouse", "ClusterVirtualImage", "vi/from-a-snapshot", True),
+        ("camel-k", "IntegrationKit", "camel-k-kit-implies-no-owner", True),
+        ("camel-k", "Build", "org/camel-k-kit-a", False),
+    ],
+)
+def test_images_whose_owners_kind_is_not_served(profile, absent, repository, refused):
+    profiles = load_profiles([profile])
+    served = {str(kind.resource) for kind in profiles[0].kinds if kind.kind != absent}
+    assert bool(missing_owners(profiles, served, [repository])) == refused
