@@ -3,6 +3,7 @@
 import pytest
 
 from testbed.arena import open_arena
+from testbed.clients import Clients
 from testbed.cluster import Cluster
 from testbed.deckhouse import Controller
 from testbed.product import Lowtide, Webhook
@@ -38,6 +39,11 @@ def lowtide(request, tmp_path):
     servers = {name: request.getfixturevalue(name) for name in ("registry", "cluster") if name in request.fixturenames}
     with Lowtide(tmp_path / "lowtide", **servers) as lowtide:
         yield lowtide
+
+
+@pytest.fixture
+def clients(registry, tmp_path):
+    return Clients(registry, tmp_path / "clients")
 
 
 @pytest.fixture

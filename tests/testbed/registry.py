@@ -7,6 +7,7 @@ from pathlib import Path
 
 import urllib3
 
+from testbed import images
 from testbed.certificates import self_signed
 from testbed.processes import Process, free_port, run
 from testbed.tools import tool
@@ -28,7 +29,7 @@ class Registry:
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
         self.storage = {"s3": bucket.config} if bucket else {"filesystem": {"rootdirectory": str(self.root)}}
-        self.cache, self.readonly, self.delete = cache, readonly, delete
+        self.bucket, self.cache, self.readonly, self.delete = bucket, cache, readonly, delete
         port = free_port()
         self.host = f"127.0.0.1:{port}"
         self.url = f"{'https' if tls else 'http'}://{self.host}"
@@ -55,6 +56,9 @@ class Registry:
 
     def __exit__(self, *_):
         self.stop()
+
+    def stored_blobs(self):
+        return self.bucket.stored_blobs() if self.bucket else images.stored_blobs(self.root)
 
     def start(self):
         self.config_file.write_text(json.dumps(self._config(), indent=2))

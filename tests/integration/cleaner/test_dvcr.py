@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from testbed import images
+from testbed.objects import cluster_virtual_image, image_of
 from testbed.processes import run
 from testbed.product import Result, config_for
 from testbed.tools import DVCR_CLEANER
@@ -52,3 +53,17 @@ def test_gc_run_spares_every_tag_and_auto_cleanup_removes_what_check_shows(regis
     assert shown[3:5] == [["KIND", "NAMESPACE", "NAME"], ["ClusterVirtualImage", "-", "ubuntu"]]
     dvcr("gc", "auto-cleanup", "--garbage-collection-timeout", "10m")
     scene.assert_cleaned()
+
+
+def test_signed_images_of_real_clients_go_whole_or_stay_whole(api, clients, dvcr):
+    owner = api.create(cluster_virtual_image("owned"))
+    kept, named, ownerless = (
+        clients.release(clients.build_multi_arch(image)) for image in (image_of(owner), "cvi/named:1", "cvi/left:1")
+    )
+
+    dvcr("delete", "cvi", "named", "-y")
+    clients.assert_gone(*named)
+    dvcr("gc", "auto-cleanup")
+
+    clients.assert_gone(*ownerless)
+    clients.assert_whole(*kept)

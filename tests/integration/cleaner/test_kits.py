@@ -25,9 +25,9 @@ class Camel:
         metadata = {"name": name, "namespace": namespace, **(metadata or {})}
         return self._api.create({"apiVersion": f"{GROUP}/v1", "kind": kind, "metadata": metadata, **fields})
 
-    def kit(self, name, base=None, type="platform", namespace="apps"):
+    def kit(self, name, base=None, type="platform", namespace="apps", image=None):
         self._manifests[name] = images.image(name, base=self._manifests[base].layers if base else ())
-        self.images[name] = images.push(self._registry, f"org/camel-k-{name}:1", self._manifests[name])
+        self.images[name] = image or images.push(self._registry, f"org/camel-k-{name}:1", self._manifests[name])
         status = {"phase": "Ready", "image": self.url(name), "baseImage": self.url(base) if base else "temurin:17"}
         labels = {"labels": {f"{GROUP}/kit.type": type}}
         kit = self.create("IntegrationKit", name, namespace, labels, status=status)
@@ -121,6 +121,22 @@ def test_images_go_only_if_reachable_and_unused(cluster, registry, camel, lowtid
     assert result["imagesLeft"] == [camel.images["kit-older"]]
     images.assert_gone(registry, camel.images.pop("kit-old"), "org/camel-k-kit-old:1")
     images.assert_pulls(registry, stray, *camel.images.values())
+
+
+def test_kits_that_real_clients_built_and_signed(cluster, camel, clients, lowtide):
+    built = {}
+    for name, base in ("kit-base", None), ("kit-used", "kit-base"), ("kit-old", "kit-base"):
+        built[name] = clients.release(clients.build(f"org/camel-k-{name}:1"))
+        camel.kit(name, base, image=built[name][0])
+    camel.use("kit-used")
+
+    lowtide("kits", "prune", "--yes", "--remove-images", kubeconfig=cluster.kubeconfig).expect(0)
+    lowtide("gc", "auto-cleanup", profiles=["camel-k"]).expect(0)
+
+    clients.assert_gone(*built.pop("kit-old"))
+    assert camel.kits() == built.keys()
+    for image in built.values():
+        clients.assert_whole(*image)
 
 
 def test_what_changes_while_pruning_is_seen(cluster, camel, lowtide, proxy, tmp_path):

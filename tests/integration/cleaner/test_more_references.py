@@ -44,6 +44,18 @@ def test_kubevirt_keeps_its_images_without_being_configured(api, cluster, regist
     images.assert_pulls(registry, "cvi/disk:1", "cvi/json:1", "cvi/url:1", f"cvi/digest@{digest}", "cvi/pool:1")
 
 
+def test_a_virtual_machines_signed_disk_outlives_a_policy_that_expires_all(api, cluster, clients, lowtide):
+    machine = install_crd(cluster, "kubevirt.io/v1", "VirtualMachine")
+    kept, gone = (clients.release(clients.build_multi_arch(f"disks/linux:{tag}")) for tag in ("used", "old"))
+    api.create(machine("a", spec={"volumes": [{"containerDisk": {"image": clients.at("disks/linux:used")}}]}))
+
+    policies = [{"name": "disks", "repositories": ["disks/*"], "ttl": "1ms"}]
+    lowtide("gc", "auto-cleanup", profiles=["kubevirt"], policies=policies).expect(0)
+
+    clients.assert_gone(*gone)
+    clients.assert_whole(*kept)
+
+
 def test_an_unconfigured_profile_keeps_but_neither_manages_nor_drains(api, registry, scene, tmp_path):
     (tmp_path / "mine.yaml").write_text("{name: mine, repositories: ['vi/**', 'vd/**']}")
     api.create(virtual_disk("busy").provisioning())
@@ -75,6 +87,7 @@ def test_an_extra_kind_from_the_doctors_warning_to_a_kept_image(api, cluster, re
     assert "widgets.example.com" in scene.refused("ClusterUnreadable")
     assert "may not list widgets.example.com" in (found := doctor(1)) and "Warning" not in found
 
+    lowtide("doctor", "--only=references", kubeconfig=cluster.kubeconfig).expect(0)
     scene.clean(kubeconfig=cluster.kubeconfig)
     scene.assert_cleaned()
     images.assert_pulls(registry, "cvi/widget:1")
