@@ -28,8 +28,10 @@ def cluster(control_plane):
 
 @pytest.fixture
 def registry(request, tmp_path):
-    """For other settings: `@pytest.mark.parametrize("registry", [{"cache": True}], indirect=True)`."""
-    with Registry(tmp_path / "store", **getattr(request, "param", {})) as registry:
+    """For other settings: `@pytest.mark.parametrize("registry", [{"cache": True}, "s3"], indirect=True)`."""
+    param = getattr(request, "param", "filesystem")
+    bucket = request.getfixturevalue("bucket") if param == "s3" else None
+    with Registry(tmp_path / "store", bucket=bucket, **param if isinstance(param, dict) else {}) as registry:
         yield registry
 
 

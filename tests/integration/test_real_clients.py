@@ -4,14 +4,8 @@ import pytest
 
 from testbed import images
 from testbed.objects import pod
-from testbed.registry import Registry
 
-
-@pytest.fixture(params=["filesystem", "s3"])
-def registry(request, tmp_path):
-    bucket = request.getfixturevalue("bucket") if request.param == "s3" else None
-    with Registry(tmp_path / "store", bucket=bucket) as registry:
-        yield registry
+pytestmark = pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
 
 
 def test_a_run_keeps_used_images_signed_as_the_answers_foretold(cluster, registry, lowtide, clients, tmp_path):
