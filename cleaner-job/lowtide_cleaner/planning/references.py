@@ -25,6 +25,8 @@ _NAME_LENGTH = 1024
 _PATH_STEPS, _STEP_LENGTH = 32, 320
 # Longer strings are rarely repeated. Together these bound the caches.
 _CACHED_LENGTH, _CACHED_STRINGS = 512, 1 << 15
+# It only repeats the names of fields.
+_MANAGED = "managedFields"
 
 Spelled = tuple[tuple[tuple[str, str], ...], tuple[str, ...]]
 Path = tuple[Any, str | int] | None
@@ -37,12 +39,15 @@ class References:
         self._last_segments = {segment for name in repositories for segment in _SEGMENTS(name)[-1:]}
         # Strings that spell nothing in any field, and are not JSON. Objects share most of theirs.
         self._inert: set[str] = set()
-        self._spelled: dict[tuple[str, bool], Spelled] = {}
+        # What the others spell, outside an image field and in one.
+        self._spelled: dict[str, tuple[Spelled, Spelled]] = {}
 
     def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = (), cluster: str = "") -> None:
         """Looks at every string, keys too, and opens JSON in a string. Strings in `spent` don't count."""
         user, inert = Owner.of(kind, obj), self._inert
-        # Each value with its path and the name of its field. This loop is most of the time that a large cluster takes.
+        if not self._may_add(_strings_in(obj) - inert, user, cluster):
+            return
+        # Each value with its path and the name of its field.
         pending: list[tuple[Path, str, Any]] = [(None, "", obj)]
         push = pending.append
         while pending:
@@ -58,13 +63,32 @@ class References:
                 for name, inner in reversed(value.items()):
                     if (":" in name or "/" in name) and name not in inert and name not in spent:
                         self._keep(self._look_up(name, ""), user, cluster, (path, name))
-                    # Managed fields only repeat the names of fields.
-                    if not (type(inner) is str and inner in inert) and name != "managedFields":
+                    if not (type(inner) is str and inner in inert) and name != _MANAGED:
                         # An image volume names its image in `image.reference`.
                         push(((path, name), key if name == "reference" else name, inner))
             elif isinstance(value, list):
                 for index in range(len(value) - 1, -1, -1):
                     push(((path, index), key, value[index]))
+
+    def _may_add(self, strings: set[str], user: Owner, cluster: str) -> bool:
+        """Most objects of a large cluster repeat their siblings, and that can be told without knowing the fields."""
+        usage = self._usage
+        if any(len(text) > _CACHED_LENGTH or text[:1] in ("{", "[") for text in strings):
+            return True
+        if self._is_plain(" ".join(new := strings.difference(self._spelled))):
+            self._bound_caches()
+            self._inert |= new
+            strings -= new
+        for text in strings:
+            # An image field finds all that another does.
+            tags, digests = self._look_up(text, "image")
+            for tag in tags:
+                if usage.has_room(usage.tags, tag, user, cluster):
+                    return True
+            for digest in digests:
+                if usage.has_room(usage.digests, digest, user, cluster):
+                    return True
+        return False
 
     def _keep(self, found: Spelled, user: Owner, cluster: str, path: Path) -> None:
         usage, (tags, digests) = self._usage, found
@@ -80,25 +104,27 @@ class References:
         in_image_field = key[-6:].lower().endswith(("image", "images"))
         if len(text) > _CACHED_LENGTH:
             return self._search(text, in_image_field)
-        if (found := self._spelled.get((text, in_image_field))) is not None:
-            return found
+        if (both := self._spelled.get(text)) is None:
+            self._bound_caches()
+            found = self._search(text, True)
+            if found is _NOTHING and text[:1] not in ("{", "["):
+                self._inert.add(text)
+                return found
+            both = self._spelled[text] = self._search(text, False), found
+        return both[in_image_field]
+
+    def _bound_caches(self) -> None:
         for cache in (self._inert, self._spelled):
             if len(cache) > _CACHED_STRINGS:
                 cache.clear()
-        # An image field finds all that another does.
-        found = self._search(text, True)
-        if found is _NOTHING and text[:1] not in ("{", "["):
-            self._inert.add(text)
-            return found
-        found = self._spelled[text, in_image_field] = found if in_image_field else self._search(text, False)
-        return found
 
     def _search(self, text: str, in_image_field: bool) -> Spelled:
-        # Names, UIDs and times are new in each object. Without an escape, a repository's name cannot hide its end.
-        if "\\" not in text and self._last_segments.isdisjoint(_SEGMENTS(text)) and not _DIGESTS(text):
-            return _NOTHING
-        found = self.spelled_in(text, in_image_field)
+        found = _NOTHING if self._is_plain(text) else self.spelled_in(text, in_image_field)
         return found if any(found) else _NOTHING
+
+    def _is_plain(self, text: str) -> bool:
+        """Names, UIDs and times are new in each object. Without an escape, a repository's name cannot hide its end."""
+        return "\\" not in text and self._last_segments.isdisjoint(_SEGMENTS(text)) and not _DIGESTS(text)
 
     def spelled_in(self, text: str, in_image_field: bool = False) -> Spelled:
         """Tags of stored repositories, and all digests. A name without a tag means `latest`."""
@@ -138,6 +164,21 @@ class References:
         while not found and (rest := rest.partition("/")[2]):
             found = [rest] if rest in self._repositories else []
         return found
+
+
+def _strings_in(obj: dict[str, Any]) -> set[str]:
+    """Keys and values. This loop is much of the time that a large cluster takes."""
+    strings: list[str] = []
+    values: list[Any] = [obj]
+    for value in values:
+        if isinstance(value, str):
+            strings.append(value)
+        elif isinstance(value, dict):
+            strings += value
+            values += (value | {_MANAGED: None} if _MANAGED in value else value).values()
+        elif isinstance(value, list):
+            values += value
+    return set(strings)
 
 
 def _unescaped(escape: re.Match[str]) -> str:

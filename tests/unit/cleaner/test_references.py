@@ -215,3 +215,20 @@ def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
         assert {*usage.tags, *usage.digests} == expected, objs
         spelling += bool(usage.tags)
     assert spelling > 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_skipping_an_object_never_changes_who_is_noted(monkeypatch, seed):
+    chance = random.Random(seed)
+    texts = ["app", "app:v1", "app:v2", "r.example/app", DIGEST, "other", '{"image":"app"}', r"\u0061pp:v3"]
+    objs = [
+        {
+            "metadata": {"name": f"p{chance.randrange(30)}", "namespace": f"team-{chance.randrange(number // 9 + 1)}"},
+            "spec": [{chance.choice(["image", "name", "name", *texts]): chance.choice(texts)}],
+        }
+        for number in range(400)
+    ]
+    quick = found_in(*objs)
+    monkeypatch.setattr(References, "_may_add", lambda *_: True)
+    assert quick == found_in(*objs)
+    assert len(quick.digests[DIGEST]) > MAX_USERS
