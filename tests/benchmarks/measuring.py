@@ -47,13 +47,13 @@ def remove(folder):
 
 
 def measure(*command, env=None):
-    """Runs a command, which must succeed. Its peak memory is the sum of the peak resident sets of its processes."""
+    """Runs a command, which must succeed. Its memory is its peak resident set, plus a worker's own pages."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
         started = time.perf_counter()
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=variables)
-        peaks = []
-        watcher = threading.Thread(target=_watch, args=(process, peaks))
+        own, workers = [0], [0]
+        watcher = threading.Thread(target=_watch, args=(process, own, workers))
         watcher.start()
         process.wait()
         seconds = time.perf_counter() - started
@@ -61,25 +61,24 @@ def measure(*command, env=None):
         stdout.seek(0)
         stderr.seek(0)
         assert process.returncode == 0, f"{command} exited with {process.returncode}:\n{stderr.read()[-4000:]}"
-        return Measurement(seconds, max(peaks, default=0) * 1024 / 1e6, stdout.read())
+        return Measurement(seconds, (max(own) + max(workers)) * 1024 / 1e6, stdout.read())
 
 
-def _watch(process, peaks):
+def _watch(process, own, workers):
     deadline = time.monotonic() + TIMEOUT
     while process.returncode is None:
-        peaks.append(_peak_kibibytes(process.pid))
+        with contextlib.suppress(OSError):
+            own.append(_kibibytes(process.pid, "status", "VmHWM"))
+            # A forked worker shares every page that neither process has written since.
+            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+            workers.append(sum(_kibibytes(child, "smaps_rollup", "Private_Dirty") for child in children))
         if time.monotonic() > deadline:
             process.kill()
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
-def _peak_kibibytes(pid):
-    try:
-        own = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[:1]
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except OSError:
-        return 0
-    return sum(map(int, own)) + sum(map(_peak_kibibytes, children))
+def _kibibytes(pid, file, field):
+    return sum(map(int, Path(f"/proc/{pid}/{file}").read_text().partition(f"{field}:")[2].split()[:1]))
 
 
 def stock(storage, folder):
