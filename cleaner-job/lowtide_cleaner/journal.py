@@ -61,6 +61,9 @@ class Journal:
     def held(self) -> dict[int, Item]:
         return self.select(self.quarantine.contents())
 
+    def held_bytes(self) -> int:
+        return sum(item.size for item in self.held().values())
+
     def put_back(self, numbers: set[int], guard: Guard) -> None:
         """Blobs first and tags last, so that nothing is findable before it is whole."""
         self.quarantine.move_out(dict(reversed(self.select(numbers).items())), guard)

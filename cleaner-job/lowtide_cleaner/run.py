@@ -94,7 +94,9 @@ class Run:
         storage, surroundings, outcome = self._storage, self._surroundings, self._outcome
         with storage.lock(outcome.holder) as self._lock_guard:
             now = storage.now()
-            self._recover()
+            expired = self._recover()
+            if room.is_short(storage):
+                self._purge_expired(expired)
             short = room.is_short(storage)
             # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.
             if short and not (self._options.offline and not self._options.undo_window and not self._keep_until):
@@ -121,6 +123,7 @@ class Run:
                 self._carry_out(plan, inventory, stale)
             else:
                 storage.tidy([], plan.emptied, self._guard)
+            self._purge_expired(expired)
             storage.housekeep(self._options.cutoff(now), self._guard)
         return True
 
@@ -146,16 +149,22 @@ class Run:
         self._lock_guard()
         self._surroundings.guard()
 
-    def _recover(self) -> None:
-        self._outcome.held = 0
+    def _recover(self) -> list[Journal]:
+        """Returns the runs whose undo window has ended. They stay until this one is past every refusal."""
+        self._outcome.held, expired = 0, []
         canary.remove_leftovers(self._storage)
         # Rolling back first: on S3 it reads tags' histories, which finishing trims.
         for journal in sorted(Journal.find_all(self._storage), key=lambda journal: bool(journal.commit)):
-            if journal.commit:
-                self._finish(journal, journal.commit)
-            else:
+            if not (commit := journal.commit):
                 count = journal.roll_back(self._lock_guard)
                 log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
+            elif commit.time < commit.keep_until <= self._storage.now() / _NANOSECONDS:
+                self._outcome.held += journal.held_bytes()
+                journal.tidy(self._guard)
+                expired.append(journal)
+            else:
+                self._finish(journal, commit)
+        return expired
 
     def _carry_out(self, plan: Plan, inventory: Inventory, stale: bool) -> None:
         journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied)
@@ -192,12 +201,19 @@ class Run:
             log.error("The roll-back is unfinished, and the next run completes it: %s", error)
 
     def _finish(self, journal: Journal, commit: Commit) -> None:
+        journal.tidy(self._guard)
         if commit.keep_until > self._storage.now() / _NANOSECONDS:
             self._keep_until = max(self._keep_until, commit.keep_until)
-            self._outcome.held += sum(item.size for item in journal.held().values())
-            journal.tidy(self._guard)
-            return
-        journal.tidy(self._guard)
+            self._outcome.held += journal.held_bytes()
+        else:
+            self._purge(journal)
+
+    def _purge_expired(self, expired: list[Journal]) -> None:
+        while expired:
+            self._outcome.held -= expired[0].held_bytes()
+            self._purge(expired.pop(0))
+
+    def _purge(self, journal: Journal) -> None:
         freed, damage = journal.purge(self._guard)
         self._outcome.freed += freed
         self._outcome.damage += damage

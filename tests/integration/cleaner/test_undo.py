@@ -4,14 +4,18 @@ import shutil
 
 import pytest
 
-from lowtide_cleaner.journal import Journal
+from lowtide.config import StorageConfig
+from lowtide_cleaner.journal import Commit, Journal
+from lowtide_cleaner.opening import open_storage
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.storage.renames import RenameQuarantine
 from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.objects import pod
+from testbed.processes import wait_for
 
 APP, OTHER = "cvi/app:v1", "cvi/other:v1"
+ABSENT = {"apiVersion": "example.com/v1", "kind": "Absent", "plural": "absents"}
 BASE = images.layer("base")
 INDEX = images.multi_arch("app", base=[BASE])
 SIGNATURE, ATTACHED = images.image("signature"), images.referrer(INDEX)
@@ -151,3 +155,18 @@ def test_purge_spares_what_an_earlier_runs_signature_needs(registry, local, coll
     images.push(registry, OTHER, SIGNATURE)
     first, second = collect(min_age="1h")["run"], collect()["run"]
     assert first in local("purge", second, "--yes", code=3)["message"]
+
+
+@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+def test_a_refused_run_leaves_what_is_held_past_its_window(registry, lowtide, collect):
+    images.push(registry, APP, INDEX)
+    held = wait_for(lambda: collect()["heldBytes"], "a run to find the image old enough")
+    storage = open_storage(StorageConfig.model_validate(registry.storage), 60)
+    [journal] = Journal.find_all(storage)
+    journal.write_commit(Commit(journal.commit.time - 7200, journal.commit.time - 3600))
+
+    refused = lowtide("gc", "auto-cleanup", "-o", "json", references={"extraKinds": [ABSENT]}).expect(3).json
+
+    assert (refused["reason"], refused["freedBytes"], refused["heldBytes"]) == ("UnknownKind", 0, held)
+    assert APP in lowtide("restore", "--list").expect(0).stdout
+    assert collect(min_age="1h").items() >= {"freedBytes": held, "heldBytes": 0}.items()
