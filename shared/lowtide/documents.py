@@ -48,6 +48,14 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _refuse_tag(loader: _Loader, node: yaml.Node) -> None:
+    raise yaml.MarkedYAMLError(problem="JSON has no !!binary or !!set; take the tag out", problem_mark=node.start_mark)
+
+
+for _tag in ("binary", "set"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _refuse_tag)
+
+
 def read_documents(path: Path) -> list[Any]:
     """The documents in a YAML file, without empty ones."""
     try:

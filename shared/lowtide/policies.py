@@ -1,7 +1,7 @@
 """Retention policies, as an ImageLifecyclePolicy or the config file states them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -119,16 +119,31 @@ def policy_of(obj: Any, source: str) -> Policy:
 
 def read_policy_file(path: Path) -> list[Any]:
     """The checked objects in a file that `kubectl apply` would take, without what a run ignores."""
-    if not (objects := documents.read_documents(path)):
+    found = []
+    for number, document in enumerate(documents.read_documents(path), 1):
+        match document:
+            case {"kind": "List" | "ImageLifecyclePolicyList", "items": list(objects)}:
+                pass
+            case _:
+                objects = [document]
+        for obj in objects:
+            name, namespace = policy_of(obj, f"{path}, document {number}").name, obj["metadata"].get("namespace")
+            found.append(obj | {"metadata": {"name": name, "namespace": str(namespace or "")}, "status": None})
+    if not found:
         raise ConfigError(f"{path} holds no {POLICIES.kind}. Check that it is the right file.")
-    for number, obj in enumerate(objects, 1):
-        policy_of(obj, f"{path}, document {number}")
-    return [obj | {"metadata": {"name": obj["metadata"]["name"]}, "status": None} for obj in objects]
+    return found
 
 
-def load_policies(paths: Iterable[Path], objects: Iterable[Any] = ()) -> tuple[Policy, ...]:
-    objects = [*objects, *(obj for path in paths for obj in read_policy_file(path))]
+def policies_in(namespace: str, objects: Sequence[Any]) -> tuple[Policy, ...]:
+    """Of objects that are to be applied."""
+    policies = tuple(policy_of(obj, "A policy") for obj in objects)
+    for policy, obj in zip(policies, objects, strict=True):
+        if (given := obj["metadata"].get("namespace")) and given != namespace:
+            raise ConfigError(
+                f"The policy {policy.name} is in the namespace {given}, where no run would read it. "
+                f"Set its metadata.namespace to {namespace}."
+            )
     try:
-        return named_once(tuple(policy_of(obj, "A policy") for obj in objects))
+        return named_once(policies)
     except ValueError as error:
         raise ConfigError(f"Among the policies, {error}.") from None

@@ -48,11 +48,12 @@ def gc() -> None:
 @pass_invocation
 def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
-    from lowtide.policies import load_policies
+    from lowtide.policies import policies_in, read_policy_file
     from lowtide_cleaner.cluster.cleanup import check_cluster
 
-    previewed = load_policies(policies, sent)
+    objects = [*sent, *(obj for path in policies for obj in read_policy_file(path))]
     storage = invocation.storage
+    previewed = policies_in(invocation.kube.namespace, objects)
     found = check_cluster(storage=storage, cluster=invocation.cluster, previewed=previewed)
     if html:
         from lowtide_cleaner.answers.page import write_page
@@ -64,7 +65,7 @@ def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object
 
 
 @gc.command("auto-cleanup")
-@click.option("--adopt", is_flag=True, help="Make this cluster the owner of a store that belongs to another.")
+@click.option("--adopt", is_flag=True, help="Make this cluster, with the CRDs it has now, the store's owner.")
 @click.option("--max-delete-percent", type=click.FloatRange(0, 100), metavar="N", help="Overrides the config's brake.")
 @_allow_no_repositories
 @common_options

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lowtide.config import load_config
-from lowtide.policies import load_policies
+from lowtide.policies import read_policy_file
 from testbed import images
 from testbed.api import ApiError
 from testbed.cluster import PROJECT
@@ -117,5 +117,19 @@ def test_the_examples_in_the_docs_are_valid(api, tmp_path):
     (tmp_path / "policy.yaml").write_text(manifest)
     (tmp_path / "config.yaml").write_text(config)
     api.create(yaml.safe_load(manifest), dry_run=True)
-    assert load_policies([tmp_path / "policy.yaml"])[0].keep_last == 10
+    assert read_policy_file(tmp_path / "policy.yaml")[0]["spec"]["keepLast"] == 10
     assert load_config(tmp_path / "config.yaml").policies[0].delete_untagged
+
+
+def test_a_preview_takes_kubectls_list_and_no_policy_that_runs_would_not_read(api, cluster, lowtide, tmp_path, scene):
+    api.create(policy(keepLast=1))
+    saved = cluster.kubectl("get", "imagelifecyclepolicies", "-n", "lowtide", "-o", "yaml").stdout
+
+    def preview(text):
+        (file := tmp_path / "saved.yaml").write_text(text)
+        return lowtide("gc", "check", "--policy", file, "-o", "json")
+
+    found = preview(saved.replace("name: ci", "name: copy")).expect(0).json["policies"]
+    assert [each["name"] for each in found] == ["ci", "copy"]
+    assert "namespace to lowtide" in preview(saved.replace("namespace: lowtide", "namespace: ci")).expect(2).stderr
+    assert "!!set" in preview(saved.replace("keepLast: 1", "keepTags: !!set {v1}")).expect(2).stderr
