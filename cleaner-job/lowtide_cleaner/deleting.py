@@ -126,6 +126,11 @@ class _View(ClusterView):
                 self.usage = Usage()
         return self._rules
 
+    def finish(self, plan: Plan, identity: Identity) -> None:
+        self.deletion.finish(plan)
+        if not self.deletion.force and (refusal := self.missing_kinds(plan, identity)):
+            raise Refused(refusal.reason, f"{refusal} `lowtide delete --force` removes named images all the same.")
+
 
 class _Surroundings(_View, ClusterSurroundings):
     def __init__(
@@ -149,8 +154,8 @@ class _Surroundings(_View, ClusterSurroundings):
 
     def approve(self, plan: Plan) -> bool:
         """No brake: it guards against a wrong picture of the cluster, and these images were named."""
-        self.deletion.finish(plan)
-        self._identity.claim()
+        self.finish(plan, self._identity)
+        self._identity.claim(self.census)
         return False
 
 
@@ -171,12 +176,13 @@ class _UntaggedOnly(ClusterSurroundings):
 def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
     """Raises most of what the run would, without the Lease and without leaving a record."""
     cluster, storage = invocation.cluster, invocation.storage
-    if refusal := Identity(cluster.kube, storage).refusal():
+    identity = Identity(cluster.kube, storage)
+    if refusal := identity.refusal():
         raise refusal
     view = _View(cluster)
     view.deletion = deletion
     found = preview(storage, view, Options.of(cluster.config.gc))
-    deletion.finish(found.plan)
+    view.finish(found.plan, identity)
     return found
 
 

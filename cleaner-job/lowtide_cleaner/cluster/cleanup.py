@@ -29,7 +29,7 @@ def check_cluster(cluster: Cluster, storage: Storage, previewed: Sequence[Policy
     found = preview(storage, view, Options.of(cluster.config.gc))
     found.policies = list(view.tallies().values())
     found.warn_of(identity.refusal())
-    found.warn_of(view.doubt_of(found.plan))
+    found.warn_of(view.doubt_of(found.plan, identity))
     return found
 
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from lowtide import names
 from lowtide.kube import Kube
-from lowtide.resources import Object, Resource
+from lowtide.resources import CORE_WORKLOADS, POLICIES, Object, Resource
 from lowtide.watch import Watch
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
+from lowtide_cleaner.cluster.identity import Census
 from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.cluster.sources import Source, connect, require_extra_kinds, sources_of
 from lowtide_cleaner.cluster.writers import Writers
@@ -29,6 +30,7 @@ class _Feed:
     source: Source
     writers: Writers | None = None
     watch: Watch | None = None
+    listed: bool = False
     # By UID, the last version seen, unless it was a writer. As usage only grows, it has nothing more to say.
     exhausted: dict[str, str | None] = field(default_factory=dict)
 
@@ -65,8 +67,6 @@ class Reader:
             self._feeds += [_Feed(kube, other.name, source) for source in sources]
         self._usage, self._changing = Usage(), threading.Lock()
         self._references = References(repositories, self._usage)
-        # The kinds that some cluster served at the last full list, by their names without a version.
-        self.served: set[str] = set()
 
     def usage(self) -> Usage:
         """A copy, which the watches leave alone."""
@@ -74,8 +74,18 @@ class Reader:
             return self._usage.copy()
 
     def list_all(self) -> None:
-        self.served = set(map(str, self._list_served(self._feeds)))
-        require_extra_kinds(self._config, self.served)
+        self._list_served(self._feeds)
+        require_extra_kinds(self._config, {str(feed.source.resource) for feed in self._feeds if feed.listed})
+
+    def census(self) -> Census:
+        """It asks anew, as a CRD whose deletion began during the lists has lost objects too."""
+        discovery, census = {kube: Served(kube) for kube in {feed.kube for feed in self._feeds}}, {}
+        for feed in self._feeds:
+            if (resource := feed.source.resource) not in CORE_WORKLOADS:
+                with or_refuse(feed):
+                    census[feed.cluster, str(resource)] = feed.listed and discovery[feed.kube].is_whole(resource)
+        with or_refuse(POLICIES):
+            return census | {("", str(POLICIES)): discovery[self._feeds[0].kube].is_whole(POLICIES)}
 
     def catch_up(self) -> None:
         """Lists only the kinds whose watch has broken off."""
@@ -86,14 +96,13 @@ class Reader:
             if feed.watch:
                 feed.watch.stop()
 
-    def _list_served(self, feeds: list[_Feed]) -> list[Resource]:
-        discovery, listed = {kube: Served(kube) for kube in {feed.kube for feed in feeds}}, []
+    def _list_served(self, feeds: list[_Feed]) -> None:
+        discovery = {kube: Served(kube) for kube in {feed.kube for feed in feeds}}
         for feed in feeds:
             with or_refuse(feed):
                 if served := feed.source.served_by(discovery[feed.kube]):
                     self._list(feed, served)
-                    listed.append(served)
-        return listed
+                feed.listed = bool(served)
 
     def _list(self, feed: _Feed, served: Resource) -> None:
         uids, version = set(), ""

@@ -3,7 +3,7 @@
 from functools import cache
 
 from lowtide.kube import Kube
-from lowtide.resources import CORE_WORKLOADS, Resource
+from lowtide.resources import CORE_WORKLOADS, Object, Resource
 
 
 class Served:
@@ -25,8 +25,17 @@ class Served:
                 return None
             versions = [*filter(None, [preferred]), *(entry["groupVersion"] for entry in found["versions"])]
         for version in versions:
-            listing = self._get(f"/{'apis' if group else 'api'}/{version}") or {"resources": []}
-            for entry in listing["resources"]:
-                if entry["name"] == plural:
-                    return Resource(version, entry["kind"], plural)
+            if entry := self._entry(version, plural):
+                return Resource(version, entry["kind"], plural)
         return None
+
+    def is_whole(self, resource: Resource) -> bool:
+        """A CRD that is being deleted is served until its last object has gone, but takes no new ones."""
+        if not (found := self.version_of(resource)):
+            return False
+        verbs = self._entry(found.api_version, found.plural).get("verbs") or ()
+        return "create" in verbs or "deletecollection" not in verbs
+
+    def _entry(self, version: str, plural: str) -> Object:
+        listing = self._get(f"/{'apis' if '/' in version else 'api'}/{version}") or {"resources": []}
+        return next((entry for entry in listing["resources"] if entry["name"] == plural), {})

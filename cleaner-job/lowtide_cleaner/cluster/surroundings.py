@@ -3,13 +3,15 @@
 import logging
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.policies import Policy
+from lowtide.resources import CORE_WORKLOADS
 from lowtide.units import first_few, format_duration
 from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
-from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.identity import Census, Identity
 from lowtide_cleaner.cluster.judging import Judging
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.policies import Policies
@@ -88,12 +90,20 @@ class ClusterView(Surroundings):
         judge = self._judging.judge(ownership.judge, self.usage, cutoff) if self._judging else ownership.judge
         return Rules(judge, cutoff, ownership.owner_of)
 
-    def doubt_of(self, plan: Plan) -> Refused | None:
+    @cached_property
+    def census(self) -> Census:
+        """As it was when the plan was made."""
+        return self._reader.census() if self._reader else {}
+
+    def doubt_of(self, plan: Plan, identity: Identity) -> Refused | None:
         """Whether the plan more likely comes from an incomplete cluster than from garbage."""
-        served, losing = self._reader.served if self._reader else (), [image.repository for image in plan.candidates]
-        return missing_owners(self._cluster.profiles, served, losing) or brake.too_many(
-            plan, self._cluster.config.gc.max_delete_percent
-        )
+        return self.missing_kinds(plan, identity) or brake.too_many(plan, self._cluster.config.gc.max_delete_percent)
+
+    def missing_kinds(self, plan: Plan, identity: Identity) -> Refused | None:
+        if not (losing := [image.repository for image in plan.candidates]):
+            return None
+        served = {kind for (_, kind), there in self.census.items() if there} | set(map(str, CORE_WORKLOADS))
+        return missing_owners(self._cluster.profiles, served, losing) or identity.lost_kinds(self.census)
 
     def stop(self) -> None:
         if self._reader:
@@ -156,10 +166,10 @@ class ClusterSurroundings(ClusterView):
         self._losing = {item.repository for item in plan.items if item.kind in (TAG, MANIFEST)}
         if self._judging:
             self._judging.policies.write_status(self.tallies())
-        if refusal := self.doubt_of(plan):
+        if refusal := self.doubt_of(plan, self._identity):
             raise refusal
         # Only now, so that a mistaken first run from another cluster does not make the store its own.
-        self._identity.claim()
+        self._identity.claim(self.census)
         return False
 
     def drain(self) -> bool:

@@ -35,18 +35,19 @@ def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
 def missing_owners(profiles: Sequence[Profile], served: Container[str], losing: Sequence[str]) -> Refused | None:
     """Without its CRD, as in a half-restored cluster, a kind has no objects, and all its images look ownerless."""
     for profile in profiles:
-        kinds = [(str(kind.resource), kind.owns) for kind in profile.kinds if kind.owns]
-        if all(name in served for name, _ in kinds):
+        if not (absent := [kind for kind in profile.kinds if str(kind.resource) not in served]):
             continue
         for repository in filter(compile_globs(profile.repositories).fullmatch, losing):
-            # A name that implies no owner may be any kind's.
-            owners = [name for name, owns in kinds if owns.owner_of(repository)] or [name for name, _ in kinds]
-            if absent := [name for name in owners if name not in served]:
-                return Refused(
-                    "OwnerKindMissing",
-                    f"{repository} may belong to {absent[0]}, which no cluster serves. Install that CRD and restore "
-                    f"its objects. If the platform is gone or was never here, take {profile.name} out of profiles.",
-                )
+            # Only a kind that owns by name, where the name is another kind's, is known to have no say.
+            named = [kind for kind in profile.kinds if kind.owns and kind.owns.owner_of(repository)]
+            for kind in absent:
+                if not named or kind in named or not kind.owns or kind.owns.repository_of_image:
+                    return Refused(
+                        "OwnerKindMissing",
+                        f"{repository} may belong to {kind.resource}, whose CRD no cluster has. Suspend the CronJob "
+                        "until the CRD and its objects are back. If the platform is gone or was never here, correct "
+                        f"the profile {profile.name} or take it out of profiles.",
+                    )
     return None
 
 

@@ -147,16 +147,3 @@ def test_a_cluster_that_turns_unreadable_after_the_move(proxy, scene):
         proxy.cut_connections()
     assert run.result().expect(3).json["reason"] == "ClusterUnreadable"
     scene.assert_untouched()
-
-
-def test_a_missing_crd_refuses_only_a_run_that_would_remove_its_images(api, lowtide, scene):
-    crd = api.get("CustomResourceDefinition", "virtualdisks.virtualization.deckhouse.io")
-    api.delete(crd)
-    wait_for(lambda: "VirtualDisk" not in api.discover(), "the CRD to go")
-    scene.clean()
-    scene.assert_cleaned()
-
-    scene.store("vd/default/not-restored-yet:1")
-    assert crd["metadata"]["name"] in scene.refused("OwnerKindMissing", "--max-delete-percent", "100")
-    assert "OwnerKindMissing" in str(lowtide("gc", "check", "-o", "json").expect(0).json["warnings"])
-    scene.clean(profiles=[])

@@ -1,6 +1,6 @@
 import pytest
 
-from lowtide.profiles import load_profiles
+from lowtide.profiles import Profile, load_profiles
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.ownership import missing_owners
 from lowtide_cleaner.planning.plan import Candidate, Plan
@@ -61,10 +61,28 @@ def test_old_blobs_without_any_repository_are_refused():
         ("deckhouse", "VirtualDisk", "ci/app", False),
         ("deckhouse", "ClusterVirtualImage", "vi/from-a-snapshot", True),
         ("camel-k", "IntegrationKit", "camel-k-kit-implies-no-owner", True),
-        ("camel-k", "Build", "org/camel-k-kit-a", False),
+        ("camel-k", "Build", "org/camel-k-kit-a", True),
+        ("camel-k", "Build", "ci/app", False),
     ],
 )
 def test_images_whose_owners_kind_is_not_served(profile, absent, repository, refused):
     profiles = load_profiles([profile])
     served = {str(kind.resource) for kind in profiles[0].kinds if kind.kind != absent}
     assert bool(missing_owners(profiles, served, [repository])) == refused
+
+
+@pytest.mark.parametrize(
+    ("owns", "refused"),
+    [
+        (None, True),
+        ({"repository": "releases/{name}", "keepsRepository": "true", "repositoryOfImage": "object.spec.image"}, True),
+        ({"repository": "releases/{name}", "keepsRepository": "true"}, False),
+    ],
+)
+def test_a_second_kind_that_may_keep_the_image_is_needed_too(owns, refused):
+    kinds = [
+        {"kind": "App", "plural": "apps", "owns": {"repository": "apps/{name}", "keepsRepository": "true"}},
+        {"kind": "Release", "plural": "releases", "owns": owns},
+    ]
+    document = {"name": "a", "repositories": ["*/*"], "kinds": [{"apiVersion": "a.example/v1"} | k for k in kinds]}
+    assert bool(missing_owners([Profile.model_validate(document)], {"apps.a.example"}, ["apps/web"])) == refused

@@ -1,0 +1,83 @@
+"""A cluster that has lost a CRD, and with it the objects that kept images."""
+
+import json
+
+import pytest
+
+from testbed import PROJECT, images
+from testbed.cluster import Cluster
+from testbed.custom_kinds import install_crd
+from testbed.objects import build
+from testbed.processes import wait_for
+
+DISKS, IMAGES = (f"{plural}.virtualization.deckhouse.io" for plural in ("virtualdisks", "virtualimages"))
+
+
+def drop(api, name):
+    crd = api.get("CustomResourceDefinition", name)
+    api.delete(crd)
+    wait_for(lambda: crd["spec"]["names"]["kind"] not in api.discover(), "the CRD to go")
+
+
+def test_one_never_seen_refuses_only_a_run_that_would_remove_its_images(api, lowtide, scene):
+    drop(api, DISKS)
+    scene.clean()
+    scene.assert_cleaned()
+
+    scene.store(waiting := "vd/default/not-restored-yet:1")
+    assert DISKS in scene.refused("OwnerKindMissing", "--max-delete-percent", "100", "--adopt")
+    assert "OwnerKindMissing" in str(lowtide("gc", "check", "-o", "json").expect(0).json["warnings"])
+    assert DISKS in lowtide("delete", "--yes", waiting).expect(3).stderr
+    scene.clean(profiles=[])
+    lowtide("delete", "--yes", "--force", waiting).expect(0)
+
+
+def test_one_that_is_being_deleted(api, registry, scene):
+    second = scene.own("second")
+    held = api.patch(api.get("VirtualImage", "kept", "default"), {"metadata": {"finalizers": ["example.com/hold"]}})
+    try:
+        api.delete("CustomResourceDefinition", IMAGES)
+        wait_for(lambda: len(api.list("VirtualImage")) == 1, "the other object to go")
+        assert IMAGES in scene.refused("OwnerKindMissing")
+    finally:
+        api.patch(held, {"metadata": {"finalizers": None}})
+        wait_for(lambda: not api.find("CustomResourceDefinition", IMAGES), "the CRD to go")
+    images.assert_pulls(registry, second)
+
+
+@pytest.mark.parametrize("name", ["virtualmachines.kubevirt.io", "imagelifecyclepolicies.lowtide.dev"])
+def test_one_that_earlier_runs_read_refuses_until_its_loss_is_adopted(api, cluster, registry, scene, name):
+    if name.endswith("kubevirt.io"):
+        api.create(install_crd(cluster, "kubevirt.io/v1", "VirtualMachine")("a", spec={"image": scene.garbage}))
+    else:
+        api.create(build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "a", "lowtide", spec={"repositories": ["**"]}))
+    assert scene.clean()["removed"] == []
+    drop(api, name)
+
+    # A run with nothing to remove passes, and does not forget.
+    scene.clean(gc={"minAge": "1h"})
+    assert name in scene.refused("KindGone", "--max-delete-percent", "100")
+
+    scene.clean("--adopt")
+    scene.assert_cleaned()
+    scene.store("cvi/later:1")
+    assert len(scene.clean()["removed"]) == 1
+
+
+def test_one_clusters_crd_does_not_stand_in_for_anothers(api, lowtide, scene, tmp_path):
+    with Cluster(tmp_path / "edge") as edge:
+        edge.kubectl("apply", "-f", PROJECT / "manifests/examples/other-cluster.yaml")
+        install_crd(edge, "virtualization.deckhouse.io/v1alpha2", "VirtualDisk")
+        lowtide.config["references"] = {"clusters": [{"name": "edge", "kubeconfig": str(edge.kubeconfig)}]}
+        scene.clean()
+        scene.store("vd/default/not-restored-yet:1")
+        drop(edge.api, DISKS)
+        assert f"{DISKS} in the cluster edge" in scene.refused("KindGone")
+
+
+@pytest.mark.parametrize("kinds", [{}, [["", 1]], ["ab"], None])
+def test_a_damaged_list_of_kinds_is_not_an_empty_one(registry, scene, kinds):
+    scene.clean()
+    file = registry.root / "lowtide/cluster.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"kinds": kinds}))
+    scene.refused("RecordDamaged")
