@@ -1,5 +1,6 @@
 """Getting by on a full disk, which is the usual reason for a run."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from lowtide.errors import Refused
@@ -20,9 +21,12 @@ _ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 _BYTES_PER_ITEM = 100
 
 
-def is_short(storage: Storage) -> bool:
+def is_short(storage: Storage, of: Collection[Item] = ()) -> bool:
+    """Whether there is too little room for a run, with as much to spare as the items take: a folder and a file each."""
     room = storage.room()
-    return room is not None and (room.bytes < LEAST.bytes or room.inodes < LEAST.inodes)
+    return room is not None and (
+        room.bytes < LEAST.bytes + sum(item.size for item in of) or room.inodes < LEAST.inodes + 2 * len(of)
+    )
 
 
 def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:

@@ -95,7 +95,8 @@ class Run:
         with storage.lock(outcome.holder) as self._lock_guard:
             now = storage.now()
             expired = self._recover()
-            if room.is_short(storage):
+            # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
+            if room.is_short(storage, [item for journal in expired for item in journal.held().values()]):
                 self._purge_expired(expired)
             short = room.is_short(storage)
             # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.

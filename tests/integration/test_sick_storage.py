@@ -1,6 +1,7 @@
 """`gc run` on a real small filesystem: full, out of inodes, read-only, or partly closed to it."""
 
 import errno
+import json
 import os
 import subprocess
 from itertools import count
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from testbed import images
+from testbed.processes import free_port
 from testbed.product import Result
 from testbed.registry import Registry
 from testbed.tools import LOWTIDE
@@ -78,6 +80,20 @@ def test_a_first_offline_run_frees_a_full_disk_after_asking(disk, lacking):
     assert (result["freedBytes"], len(result["removed"])) == (sum(GARBAGE.closure.values()), 1)
     assert images.stored_blobs(disk.root) == KEPT.closure
     assert not images.repository_path(disk.root, "web").exists()
+
+
+def test_a_full_disk_gets_an_expired_quarantines_room_even_from_a_refused_run(disk, tmp_path):
+    (tmp_path / "config.yaml").write_text("gc: {undoWindow: 1h}")
+    images.write(disk.root, "web", GARBAGE)
+    images.age(disk.root, 7200)
+    held = disk.collect("--offline", "--config", tmp_path / "config.yaml").expect(0).json["heldBytes"]
+    [commit] = disk.root.glob("lowtide/runs/*/commit.json")
+    commit.write_text(json.dumps(json.loads(commit.read_text()) | {"time": 1, "keepUntil": 2}))
+    registry_is_down = "--registry-url", f"http://127.0.0.1:{free_port()}"
+
+    assert disk.collect(*registry_is_down).expect(3).json["heldBytes"] == held
+    disk.fill("bytes")
+    assert disk.collect(*registry_is_down).expect(3).json["freedBytes"] == held > 3 << 20
 
 
 def test_without_a_journal_a_link_that_cannot_go_keeps_its_data(disk):
