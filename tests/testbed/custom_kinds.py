@@ -1,5 +1,7 @@
 """Small CRDs that a test makes for itself."""
 
+from contextlib import contextmanager
+
 from testbed.objects import build
 from testbed.processes import wait_for
 
@@ -15,3 +17,16 @@ def install_crd(cluster, api_version, kind, **spec_fields):
     cluster.api.create(build("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec))
     wait_for(lambda: kind in cluster.api.discover(), f"{kind} to be served")
     return lambda name, namespace="default", **fields: build(api_version, kind, name, namespace, **fields)
+
+
+@contextmanager
+def being_deleted(api, crd, lingering):
+    """The CRD's other objects are gone, and a finalizer on one holds up the rest."""
+    api.patch(lingering, {"metadata": {"finalizers": ["example.com/hold"]}})
+    try:
+        api.delete("CustomResourceDefinition", crd)
+        wait_for(lambda: len(api.list(lingering["kind"])) == 1, "the others to go")
+        yield
+    finally:
+        api.patch(lingering, {"metadata": {"finalizers": None}})
+        wait_for(lambda: not api.find("CustomResourceDefinition", crd), "the CRD to go")

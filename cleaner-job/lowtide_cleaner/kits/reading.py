@@ -12,6 +12,7 @@ from lowtide.profiles import KitKind, Kits, KitUser
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, parse_time
 from lowtide_cleaner.cluster.cluster import or_refuse
+from lowtide_cleaner.cluster.served import Served
 from lowtide_cleaner.kits.tree import Image, Kit, Tree
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage
@@ -96,14 +97,15 @@ class _Users:
 
 def _objects(kube: Kube, resource: Resource, required: bool = False) -> Iterator[Object]:
     if kube.serves(resource):
-        return kube.objects(resource)
-    if other := kube.other_version(resource):
+        yield from kube.objects(resource)
+        if required and not Served(kube).is_whole(resource):
+            raise ApiError(404, "Its CRD is being deleted, so used kits would look unused. Restore it and its objects.")
+    elif other := kube.other_version(resource):
         raise ApiError(
             404, f"The cluster serves {other.api_version}, and the profile knows {resource.version}. Update it."
         )
-    if required:
+    elif required:
         raise ApiError(404, "The cluster has kits but not this kind, as if it were half restored. Install its CRD.")
-    return iter(())
 
 
 def _kit(kind: KitKind, obj: Object) -> Kit:

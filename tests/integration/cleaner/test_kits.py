@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from testbed import PROJECT, images, objects
-from testbed.custom_kinds import install_crd
+from testbed.custom_kinds import being_deleted, install_crd
 from testbed.processes import free_port, wait_for
 
 GROUP = "camel.apache.org"
@@ -137,6 +137,18 @@ def test_kits_that_real_clients_built_and_signed(cluster, camel, clients, lowtid
     assert camel.kits() == built.keys()
     for image in built.values():
         clients.assert_whole(*image)
+
+
+def test_no_kit_goes_while_the_integrations_crd_is_being_deleted(api, cluster, camel, lowtide):
+    camel.family()
+    camel.use("kit-older")
+    before = camel.kits()
+    with being_deleted(api, f"integrations.{GROUP}", api.get("Integration", "uses-kit-used", "other")):
+        for command in ("kits", "prune", "--yes"), ("gc", "auto-cleanup"):
+            assert (
+                "being deleted" in lowtide(*command, profiles=PRUNING, kubeconfig=cluster.kubeconfig).expect(3).stderr
+            )
+    assert camel.kits() == before
 
 
 def test_what_changes_while_pruning_is_seen(cluster, camel, lowtide, proxy, tmp_path):
