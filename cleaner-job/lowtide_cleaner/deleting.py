@@ -10,7 +10,7 @@ from lowtide.names import KEEP_LABEL
 from lowtide.units import first_few
 from lowtide_cleaner.cluster.cleanup import MakeSurroundings, clean
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.identity import Accepted, Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.record import Record
@@ -140,9 +140,9 @@ class _Surroundings(_View, ClusterSurroundings):
         control: RegistryControl,
         maintenance: Maintenance,
         record: Record,
-        adopt: bool,
+        accepted: Accepted,
     ) -> None:
-        super().__init__(cluster, control, maintenance, record, adopt)
+        super().__init__(cluster, control, maintenance, record, accepted)
         self.deletion = deletion
 
     def prune_platforms(self) -> None:
@@ -197,4 +197,4 @@ def delete_untagged(invocation: "Invocation") -> Outcome:
 
 def _clean(invocation: "Invocation", kind: MakeSurroundings) -> Outcome:
     storage, registry = invocation.storage, open_registry(invocation.config.registry)
-    return clean(invocation.cluster, storage, registry, Options.of(invocation.config.gc), adopt=False, kind=kind)
+    return clean(invocation.cluster, storage, registry, Options.of(invocation.config.gc), Accepted(), kind)

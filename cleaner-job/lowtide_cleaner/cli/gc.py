@@ -65,16 +65,22 @@ def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object
 
 
 @gc.command("auto-cleanup")
-@click.option("--adopt", is_flag=True, help="Make this cluster, with the CRDs it has now, the store's owner.")
+@click.option("--adopt", is_flag=True, help="Make this cluster the owner of a store that belongs to another.")
+@click.option("--forget-kinds", is_flag=True, help="Accept that CRDs which earlier runs read are gone for good.")
 @click.option("--max-delete-percent", type=click.FloatRange(0, 100), metavar="N", help="Overrides the config's brake.")
 @_allow_no_repositories
 @common_options
 @pass_invocation
 def auto_cleanup(
-    invocation: Invocation, adopt: bool, max_delete_percent: float | None, allow_no_repositories: bool
+    invocation: Invocation,
+    adopt: bool,
+    forget_kinds: bool,
+    max_delete_percent: float | None,
+    allow_no_repositories: bool,
 ) -> None:
     """Take the Lease, remove what the cluster does not use, and free the space."""
     from lowtide_cleaner.cluster.cleanup import clean
+    from lowtide_cleaner.cluster.identity import Accepted
     from lowtide_cleaner.opening import open_registry
 
     if max_delete_percent is not None:
@@ -84,7 +90,7 @@ def auto_cleanup(
         invocation.config = invocation.config.with_gc(max_delete_percent=max_delete_percent)
     storage, registry = invocation.storage, open_registry(invocation.config.registry)
     options = replace(Options.of(invocation.config.gc), allow_no_repositories=allow_no_repositories)
-    invocation.conclude(clean(invocation.cluster, storage, registry, options, adopt))
+    invocation.conclude(clean(invocation.cluster, storage, registry, options, Accepted(adopt, forget_kinds)))
 
 
 @gc.command()

@@ -8,7 +8,7 @@ from lowtide.policies import Policy
 from lowtide.workload import Workload
 from lowtide_cleaner import interrupts
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.identity import Accepted, Identity
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.record import LISTED, Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
@@ -20,7 +20,7 @@ from lowtide_cleaner.registry import Registry
 from lowtide_cleaner.run import Options, Run
 from lowtide_cleaner.storage import Storage
 
-MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, bool], ClusterSurroundings]
+MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, Accepted], ClusterSurroundings]
 
 
 def check_cluster(cluster: Cluster, storage: Storage, previewed: Sequence[Policy] = ()) -> Preview:
@@ -38,7 +38,7 @@ def clean(
     storage: Storage,
     registry: Registry,
     options: Options,
-    adopt: bool,
+    accepted: Accepted,
     kind: MakeSurroundings = ClusterSurroundings,
 ) -> Outcome:
     kube, gc, outcome = cluster.kube, cluster.config.gc, Outcome()
@@ -47,7 +47,7 @@ def clean(
     record = Record(kube, outcome, gc.mode, selective=kind is not ClusterSurroundings)
     replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
     control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
-    surroundings = kind(cluster, control, maintenance, record, adopt)
+    surroundings = kind(cluster, control, maintenance, record, accepted)
     begun = False
     with interrupts.armed(gc.timeout):
         try:
@@ -63,6 +63,7 @@ def clean(
             control.leave()
             if begun and isinstance(outcome.error, Refused) and outcome.reason != "StorageLocked":
                 maintenance.resume_leftovers()
+                control.release_leftover_switch()
             outcome.window_seconds = maintenance.window_seconds
             # While the Lease is held, so that the next run does not take this one for dead.
             if begun or isinstance(outcome.error, Refused):

@@ -3,6 +3,8 @@
 Another cluster's objects say nothing of what this store must keep, and those of a half-restored one say too little.
 """
 
+from typing import NamedTuple
+
 from lowtide.errors import Refused
 from lowtide.kube import Kube
 from lowtide.resources import NAMESPACES
@@ -16,21 +18,30 @@ from lowtide_cleaner.storage import Storage
 Census = dict[tuple[str, str], bool]
 
 
+class Accepted(NamedTuple):
+    """What the admin vouches for. A restore makes a new cluster, so the one must not imply the other."""
+
+    new_cluster: bool = False
+    lost_kinds: bool = False
+
+
+NOTHING_NEW = Accepted()
+
+
 class Identity:
-    def __init__(self, kube: Kube, storage: Storage, adopt: bool = False) -> None:
-        self._storage = storage
+    def __init__(self, kube: Kube, storage: Storage, accepted: Accepted = NOTHING_NEW) -> None:
+        self._storage, self._accepted = storage, accepted
         with or_refuse("the cluster's identity"):
             self._ours: str = kube.get(NAMESPACES.path(name="kube-system"))["metadata"]["uid"]
-        record = None if adopt else records.read_record(storage, CLUSTER, uid=str)
-        self._stored = record["uid"] if record else None
-        match record.get("kinds", []) if record else []:
-            case list(pairs) if all(isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs):
-                self._kinds = {(cluster, kind) for cluster, kind in pairs}
-            case _:
-                raise records.unreadable(storage, CLUSTER)
+        try:
+            self._stored, self._kinds = _read(storage)
+        except Refused as refusal:
+            if not (accepted.new_cluster and refusal.reason == "RecordDamaged"):
+                raise
+            self._stored, self._kinds = None, set()
 
     def refusal(self) -> Refused | None:
-        if self._stored in (None, self._ours):
+        if self._accepted.new_cluster or self._stored in (None, self._ours):
             return None
         return Refused(
             "OtherCluster",
@@ -40,18 +51,27 @@ class Identity:
 
     def lost_kinds(self, census: Census) -> Refused | None:
         lost = [key for key, there in census.items() if not there and key in self._kinds]
-        if not lost:
+        if not lost or self._accepted.lost_kinds:
             return None
         names = [f"{kind} in the cluster {cluster}" if cluster else kind for cluster, kind in lost]
         return Refused(
             "KindGone",
             f"Earlier runs read {first_few(names)}, whose CRD is gone or going. Its objects may have kept images. "
             "Suspend the CronJob until the CRD and its objects are back. If they are gone for good, run "
-            "`gc auto-cleanup --adopt` once.",
+            "`gc auto-cleanup --forget-kinds` once.",
         )
 
     def claim(self, census: Census) -> None:
-        kinds = self._kinds.union(key for key, there in census.items() if there)
+        kinds = {key for key, there in census.items() if there} | (set() if self._accepted.lost_kinds else self._kinds)
         if (self._stored, self._kinds) != (self._ours, kinds):
             records.write_record(self._storage, CLUSTER, {"uid": self._ours, "kinds": sorted(kinds)})
             self._stored, self._kinds = self._ours, kinds
+
+
+def _read(storage: Storage) -> tuple[str | None, set[tuple[str, str]]]:
+    if not (record := records.read_record(storage, CLUSTER, uid=str)):
+        return None, set()
+    match record.get("kinds", []):
+        case list(pairs) if all(isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs):
+            return record["uid"], {(cluster, kind) for cluster, kind in pairs}
+    raise records.unreadable(storage, CLUSTER)

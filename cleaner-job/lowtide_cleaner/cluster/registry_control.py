@@ -113,6 +113,17 @@ class RegistryControl:
         except LowtideError as error:
             log.warning("%s is not as the run found it. The webhook makes it writable. %s", self._workload, error)
 
+    def release_leftover_switch(self) -> None:
+        """For a run that was refused before its preflight could. Under the Lease, any switch is a dead run's."""
+        if not self._workload:
+            return
+        try:
+            self._guard()
+            if self._workload.make_writable():
+                log.info("Made the registry writable, which a dead run left read-only")
+        except LowtideError as error:
+            log.warning("Cannot see to it that %s is writable. The webhook does. %s", self._workload, error)
+
     def _require_empty_cache(self) -> None:
         probe = self._canary
         if probe and self._any_replica(lambda replica: replica.has_blob(canary.REPOSITORY, probe.digest)):

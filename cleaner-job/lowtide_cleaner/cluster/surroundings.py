@@ -11,7 +11,7 @@ from lowtide.resources import CORE_WORKLOADS
 from lowtide.units import first_few, format_duration
 from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
-from lowtide_cleaner.cluster.identity import Census, Identity
+from lowtide_cleaner.cluster.identity import Accepted, Census, Identity
 from lowtide_cleaner.cluster.judging import Judging
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.policies import Policies
@@ -112,12 +112,12 @@ class ClusterView(Surroundings):
 
 class ClusterSurroundings(ClusterView):
     def __init__(
-        self, cluster: Cluster, control: RegistryControl, maintenance: Maintenance, record: Record, adopt: bool
+        self, cluster: Cluster, control: RegistryControl, maintenance: Maintenance, record: Record, accepted: Accepted
     ) -> None:
         self._all_writers = Writers(cluster.profiles)
         super().__init__(cluster, control.registry, self._all_writers)
         self._control = control
-        self._maintenance, self._record, self._adopt = maintenance, record, adopt
+        self._maintenance, self._record, self._accepted = maintenance, record, accepted
         # Whether the barrier is to stand until the purge, and whether it stands now.
         self._seals = self._sealed = False
         # The repositories that lose images.
@@ -136,7 +136,7 @@ class ClusterSurroundings(ClusterView):
 
     def preflight(self, storage: Storage) -> None:
         self._maintenance.resume_leftovers()
-        self._identity = Identity(self._cluster.kube, storage, self._adopt)
+        self._identity = Identity(self._cluster.kube, storage, self._accepted)
         if refusal := self._identity.refusal() or self._cluster.other_collector():
             raise refusal
         self._control.preflight(storage)

@@ -6,7 +6,7 @@ import pytest
 
 from testbed import PROJECT, images
 from testbed.cluster import Cluster
-from testbed.custom_kinds import install_crd
+from testbed.custom_kinds import being_deleted, install_crd
 from testbed.objects import build
 from testbed.processes import wait_for
 
@@ -25,7 +25,7 @@ def test_one_never_seen_refuses_only_a_run_that_would_remove_its_images(api, low
     scene.assert_cleaned()
 
     scene.store(waiting := "vd/default/not-restored-yet:1")
-    assert DISKS in scene.refused("OwnerKindMissing", "--max-delete-percent", "100", "--adopt")
+    assert DISKS in scene.refused("OwnerKindMissing", "--max-delete-percent", "100", "--forget-kinds")
     assert "OwnerKindMissing" in str(lowtide("gc", "check", "-o", "json").expect(0).json["warnings"])
     assert DISKS in lowtide("delete", "--yes", waiting).expect(3).stderr
     scene.clean(profiles=[])
@@ -34,19 +34,13 @@ def test_one_never_seen_refuses_only_a_run_that_would_remove_its_images(api, low
 
 def test_one_that_is_being_deleted(api, registry, scene):
     second = scene.own("second")
-    held = api.patch(api.get("VirtualImage", "kept", "default"), {"metadata": {"finalizers": ["example.com/hold"]}})
-    try:
-        api.delete("CustomResourceDefinition", IMAGES)
-        wait_for(lambda: len(api.list("VirtualImage")) == 1, "the other object to go")
+    with being_deleted(api, IMAGES, api.get("VirtualImage", "kept", "default")):
         assert IMAGES in scene.refused("OwnerKindMissing")
-    finally:
-        api.patch(held, {"metadata": {"finalizers": None}})
-        wait_for(lambda: not api.find("CustomResourceDefinition", IMAGES), "the CRD to go")
     images.assert_pulls(registry, second)
 
 
 @pytest.mark.parametrize("name", ["virtualmachines.kubevirt.io", "imagelifecyclepolicies.lowtide.dev"])
-def test_one_that_earlier_runs_read_refuses_until_its_loss_is_adopted(api, cluster, registry, scene, name):
+def test_one_that_earlier_runs_read_refuses_until_its_loss_is_accepted(api, cluster, registry, scene, name):
     if name.endswith("kubevirt.io"):
         api.create(install_crd(cluster, "kubevirt.io/v1", "VirtualMachine")("a", spec={"image": scene.garbage}))
     else:
@@ -58,7 +52,13 @@ def test_one_that_earlier_runs_read_refuses_until_its_loss_is_adopted(api, clust
     scene.clean(gc={"minAge": "1h"})
     assert name in scene.refused("KindGone", "--max-delete-percent", "100")
 
-    scene.clean("--adopt")
+    # As in a new cluster that a backup is being restored into.
+    file = registry.root / "lowtide/cluster.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"uid": "the old cluster's"}))
+    scene.refused("KindGone", "--adopt")
+    scene.refused("OtherCluster", "--forget-kinds")
+
+    scene.clean("--adopt", "--forget-kinds")
     scene.assert_cleaned()
     scene.store("cvi/later:1")
     assert len(scene.clean()["removed"]) == 1
@@ -81,3 +81,5 @@ def test_a_damaged_list_of_kinds_is_not_an_empty_one(registry, scene, kinds):
     file = registry.root / "lowtide/cluster.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"kinds": kinds}))
     scene.refused("RecordDamaged")
+    scene.clean("--adopt")
+    scene.clean()

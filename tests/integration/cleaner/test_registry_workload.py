@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from lowtide.kube import Kube
+from lowtide.workload import Workload, has_switch
 from testbed import images
 from testbed.deployment import LABELS, RegistryDeployment, pod_on_the_volume
 from testbed.objects import build, condition
@@ -194,3 +196,11 @@ def test_the_record_follows_the_replicas_and_is_patched_only_on_change(api, work
 )
 def test_read_only_mode_needs_the_workload(lowtide, scene, section, named):
     assert named in lowtide("gc", "auto-cleanup", gc=READ_ONLY, registry=section).expect(2).stderr
+
+
+def test_a_run_that_is_refused_early_still_takes_a_dead_runs_switch_off(cluster, registry, workload, scene):
+    Workload(Kube.connect("lowtide", file=cluster.kubeconfig), "deployment/registry").make_read_only("dead")
+    (registry.root / "lowtide/runs/old").mkdir(parents=True)
+    (registry.root / "lowtide/runs/old/journal.json.gz").write_text("damaged")
+    scene.refused("RecordDamaged")
+    assert not has_switch(workload.get())
