@@ -22,6 +22,12 @@ def test_every_storage_write(request, capsys, tmp_path, backend, stage, undo):
     report(capsys, f"{backend.__name__}, storage writes, {stage}, undoWindow {undo}", *found)
 
 
+def test_every_storage_write_after_an_undo_window(request, capsys, tmp_path, backend):
+    with backend.open(request) as store:
+        found = Scenario(store, tmp_path).crash_everywhere("expiry")
+    report(capsys, f"{backend.__name__}, storage writes, expiry", *found)
+
+
 def test_every_storage_write_offline(request, capsys, tmp_path, backend):
     with backend.open(request) as store:
         found = Scenario(store, tmp_path, offline=True).crash_everywhere("run")

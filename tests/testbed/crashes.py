@@ -14,7 +14,10 @@ from pathlib import Path
 
 import yaml
 
+from lowtide.config import StorageConfig
 from lowtide.postponement import NOTICE
+from lowtide_cleaner.journal import Commit, Journal
+from lowtide_cleaner.opening import open_storage
 from testbed import images, objects
 from testbed.processes import environment
 from testbed.product import LEASE, Result, config_for, phase
@@ -119,6 +122,12 @@ class BucketStore:
 
 
 STORES = [FileStore, BucketStore]
+
+
+def end_undo_window(registry):
+    """In place of waiting for it."""
+    [journal] = Journal.find_all(open_storage(StorageConfig.model_validate(registry.storage), 60))
+    journal.write_commit(Commit(journal.commit.time - 7200, journal.commit.time - 3600))
 
 
 class Scenario:
@@ -232,12 +241,16 @@ class Scenario:
             self._cluster.api.delete(stored)
 
     def crash_everywhere(self, stage, sample=None):
-        """Kills a `run`, or the recovery that does a `roll-back` or a `finish`. Returns the points and the failures."""
+        """Returns the number of kills, and the failures.
+
+        It kills a `run`, the recovery that does a `roll-back` or a `finish`, or a run after an undo window's `expiry`.
+        """
         clean = self.clean_state()
         prepare = self._preparation(stage)
         prepare()
         writes = self.trace().expect(0).writes
-        numbers = [number for number, write in enumerate(writes) if stage == "run" or write.phase == "Recovering"]
+        whole = stage in ("run", "expiry")
+        numbers = [number for number, write in enumerate(writes) if whole or write.phase == "Recovering"]
         points = [Point(number, side) for number in numbers for side in ("before", "after")]
         if sample:
             points = random.Random(f"{stage} {self.config['gc'].get('undoWindow')}").sample(
@@ -293,6 +306,11 @@ class Scenario:
 
         if stage == "run":
             return self.reset
+        if stage == "expiry":
+            self.reset()
+            assert self.run(config={"gc": {"undoWindow": "1h"}}).expect(0).json["heldBytes"]
+            end_undo_window(self.store.registry)
+            return self.store.copy()
         if self._cluster:
             return lambda: (interrupted(), self._postpone())
         interrupted()

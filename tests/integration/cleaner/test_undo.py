@@ -4,13 +4,12 @@ import shutil
 
 import pytest
 
-from lowtide.config import StorageConfig
-from lowtide_cleaner.journal import Commit, Journal
-from lowtide_cleaner.opening import open_storage
+from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.storage.renames import RenameQuarantine
 from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
+from testbed.crashes import end_undo_window
 from testbed.objects import pod
 from testbed.processes import wait_for
 
@@ -161,9 +160,7 @@ def test_purge_spares_what_an_earlier_runs_signature_needs(registry, local, coll
 def test_a_refused_run_leaves_what_is_held_past_its_window(registry, lowtide, collect):
     images.push(registry, APP, INDEX)
     held = wait_for(lambda: collect()["heldBytes"], "a run to find the image old enough")
-    storage = open_storage(StorageConfig.model_validate(registry.storage), 60)
-    [journal] = Journal.find_all(storage)
-    journal.write_commit(Commit(journal.commit.time - 7200, journal.commit.time - 3600))
+    end_undo_window(registry)
 
     refused = lowtide("gc", "auto-cleanup", "-o", "json", references={"extraKinds": [ABSENT]}).expect(3).json
 

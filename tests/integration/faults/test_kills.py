@@ -18,6 +18,13 @@ def test_a_kill_at_a_storage_write(request, tmp_path, backend, stage, undo):
     assert killed and not failures, "\n".join(failures)
 
 
+@pytest.mark.parametrize("backend", STORES)
+def test_a_kill_while_an_expired_quarantine_is_freed(request, tmp_path, backend):
+    with backend.open(request) as store:
+        killed, failures = Scenario(store, tmp_path).crash_everywhere("expiry", 4 if backend is FileStore else 1)
+    assert killed and not failures, "\n".join(failures)
+
+
 def test_a_kill_of_a_run_that_copies_nothing(request, tmp_path):
     with BucketStore.open(request) as store:
         killed, failures = Scenario(store, tmp_path, offline=True).crash_everywhere("run", 3)
