@@ -36,7 +36,8 @@ class Identity:
         try:
             self._stored, self._kinds = _read(storage)
         except Refused as refusal:
-            if not (accepted.new_cluster and refusal.reason == "RecordDamaged"):
+            # The record says both whose the store is and which kinds there were.
+            if not (all(accepted) and refusal.reason == "RecordDamaged"):
                 raise
             self._stored, self._kinds = None, set()
 
