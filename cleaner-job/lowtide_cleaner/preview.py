@@ -55,4 +55,4 @@ def _describe(journal: Journal) -> str:
     if not journal.commit:
         return f"Run {journal.run} is at work or was interrupted. Its quarantine ({size}) is not in this plan."
     due = format_time(journal.commit.keep_until)
-    return f"Run {journal.run} holds another {size} in quarantine, which the first run after {due} frees."
+    return f"Run {journal.run} holds another {size} in quarantine, which the first cleanup after {due} frees."

@@ -37,6 +37,8 @@ class Options:
     allow_no_repositories: bool = False
     # The registry is stopped.
     offline: bool = False
+    # Whether to free what earlier runs hold past their undo window, if there is room without.
+    frees_expired: bool = True
 
     def cutoff(self, now: int) -> int:
         return now - round(self.min_age * _NANOSECONDS)
@@ -77,6 +79,9 @@ class Run:
         self._storage, self._surroundings, self._options, self._outcome = storage, surroundings, options, outcome
         self._lock_guard: Guard = lambda: None
         self._keep_until = 0.0
+        # The runs whose undo window has ended. They stay until this one is past every refusal, or needs their room.
+        self._expired: list[Journal] = []
+        self.had_lock = False
 
     def execute(self) -> None:
         try:
@@ -93,11 +98,12 @@ class Run:
         """False if it has only made room, as on a full disk the lock itself may be unfinished."""
         storage, surroundings, outcome = self._storage, self._surroundings, self._outcome
         with storage.lock(outcome.holder) as self._lock_guard:
-            now = storage.now()
-            expired = self._recover()
+            self.had_lock, now = True, storage.now()
+            self._recover()
             # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
-            if room.is_short(storage, [item for journal in expired for item in journal.held().values()]):
-                self._purge_expired(expired)
+            if self._expired and room.is_short(storage, [i for each in self._expired for i in each.held().values()]):
+                self._spare_expired(survey.survey(storage))
+                self._purge_expired()
             short = room.is_short(storage)
             # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.
             if short and not (self._options.offline and not self._options.undo_window and not self._keep_until):
@@ -114,6 +120,12 @@ class Run:
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
             stale = surroundings.approve(plan)
+            if not self._options.frees_expired:
+                self._expired = []
+            self._spare_expired(inventory)
+            # A bucket does not tell how near its quota it is, and the copies need room.
+            if storage.room() is None:
+                self._purge_expired()
             if not short:
                 whole, plan = plan, room.part_that_fits(plan, inventory, surroundings.usage, storage.room())
                 outcome.partial = plan is not whole
@@ -124,7 +136,7 @@ class Run:
                 self._carry_out(plan, inventory, stale)
             else:
                 storage.tidy([], plan.emptied, self._guard)
-            self._purge_expired(expired)
+            self._purge_expired()
             storage.housekeep(self._options.cutoff(now), self._guard)
         return True
 
@@ -150,9 +162,8 @@ class Run:
         self._lock_guard()
         self._surroundings.guard()
 
-    def _recover(self) -> list[Journal]:
-        """Returns the runs whose undo window has ended. They stay until this one is past every refusal."""
-        self._outcome.held, expired = 0, []
+    def _recover(self) -> None:
+        self._outcome.held, self._expired = 0, []
         canary.remove_leftovers(self._storage)
         # Rolling back first: on S3 it reads tags' histories, which finishing trims.
         for journal in sorted(Journal.find_all(self._storage), key=lambda journal: bool(journal.commit)):
@@ -162,17 +173,16 @@ class Run:
             elif commit.time < commit.keep_until <= self._storage.now() / _NANOSECONDS:
                 self._outcome.held += journal.held_bytes()
                 journal.tidy(self._guard)
-                expired.append(journal)
+                self._expired.append(journal)
             else:
                 self._finish(journal, commit)
-        return expired
 
     def _carry_out(self, plan: Plan, inventory: Inventory, stale: bool) -> None:
         journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied)
         sweep = Sweep(journal, inventory, self._surroundings, self._guard, self._lock_guard)
         try:
             self._guard()
-            journal.write()
+            self._write(journal)
             sweep.execute(stale, self._options.settle, undo=bool(self._options.undo_window or self._keep_until))
             self._guard()
             interrupts.disarm()
@@ -193,6 +203,16 @@ class Run:
         self._finish(journal, commit)
         self._surroundings.after_purge()
 
+    def _write(self, journal: Journal) -> None:
+        try:
+            journal.write()
+        except OSError as error:
+            # A user's quota does not show in the volume's free room.
+            if error.errno not in NO_ROOM or not self._expired:
+                raise
+            self._purge_expired()
+            journal.write()
+
     def _roll_back(self, journal: Journal) -> None:
         """It only puts things back, so the lock in storage is right enough, even without the Lease."""
         try:
@@ -209,10 +229,19 @@ class Run:
         else:
             self._purge(journal)
 
-    def _purge_expired(self, expired: list[Journal]) -> None:
-        while expired:
-            self._outcome.held -= expired[0].held_bytes()
-            self._purge(expired.pop(0))
+    def _spare_expired(self, inventory: Inventory) -> None:
+        """All of them stay if one can mend a broken tag, as its parts may be spread over several."""
+        if self._expired:
+            from lowtide_cleaner.undo.purging import mendable_tags
+
+            if found := mendable_tags(self._storage, inventory, {journal.run for journal in self._expired}):
+                self._outcome.damage += [damage for damage in found if damage not in self._outcome.damage]
+                self._expired = []
+
+    def _purge_expired(self) -> None:
+        while self._expired:
+            self._outcome.held -= self._expired[0].held_bytes()
+            self._purge(self._expired.pop(0))
 
     def _purge(self, journal: Journal) -> None:
         freed, damage = journal.purge(self._guard)

@@ -66,6 +66,14 @@ class Garage:
         self.client.create_bucket(Bucket=name)
         return Bucket(self, name, root)
 
+    def set_quota(self, bucket, size):
+        self._admin("bucket", "set-quotas", self._id_of(bucket), "--max-size", str(size))
+
+    def _id_of(self, bucket):
+        return next(
+            line.split()[0] for line in self._admin("bucket", "list").stdout.splitlines() if bucket.name in line
+        )
+
     def requests(self):
         """How many S3 requests it has answered."""
         metrics = urllib3.request("GET", f"http://{self._admin_address}/metrics", timeout=30).data.decode()

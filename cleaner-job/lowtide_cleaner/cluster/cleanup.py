@@ -48,14 +48,14 @@ def clean(
     replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
     control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
     surroundings = kind(cluster, control, maintenance, record, accepted)
-    begun = False
+    run, begun = Run(storage, surroundings, options, outcome), False
     with interrupts.armed(gc.timeout):
         try:
             with outcome.catching():
                 maintenance.begin()
                 begun = True
                 record.begin(workload)
-                Run(storage, surroundings, options, outcome).execute()
+                run.execute()
                 interrupts.disarm()
         finally:
             interrupts.disarm()
@@ -63,7 +63,9 @@ def clean(
             control.leave()
             if begun and isinstance(outcome.error, Refused) and outcome.reason != "StorageLocked":
                 maintenance.resume_leftovers()
-                control.release_leftover_switch()
+                # Without the lock, the switch may be that of a live run with another Lease.
+                if run.had_lock:
+                    control.release_leftover_switch()
             outcome.window_seconds = maintenance.window_seconds
             # While the Lease is held, so that the next run does not take this one for dead.
             if begun or isinstance(outcome.error, Refused):

@@ -1,11 +1,12 @@
-"""Deleting held quarantines before their time."""
+"""Deleting held quarantines before their time, and what stands against deleting one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from lowtide.errors import Refused
-from lowtide_cleaner.inventory import Damage
+from lowtide_cleaner.inventory import Damage, Inventory
 from lowtide_cleaner.journal import Journal
+from lowtide_cleaner.planning.wholeness import lacks
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.undo.holdings import Holdings, Image, held_bytes
 
@@ -54,11 +55,30 @@ def purge_runs(storage: Storage, holder: str, runs: list[str], confirm: Callable
     return done
 
 
+def mendable_tags(storage: Storage, inventory: Inventory, runs: Container[str]) -> list[Damage]:
+    """The broken tags that what these runs hold can make whole."""
+    broken = {
+        Image(repository.name, tag, link.target): lack
+        for repository in inventory.repositories.values()
+        for tag, link in repository.tags.items()
+        if link.target and (lack := next(lacks(inventory, repository, link.target), None))
+    }
+    if not broken:
+        return []
+    holdings, found = Holdings(storage), []
+    for image, lack in broken.items():
+        held, lost = holdings.parts_of(image)
+        if not lost and any(part.journal.run in runs for part in held):
+            fix = f"The quarantine stays past its undo window until `lowtide restore {image.name}` has mended it"
+            found.append(Damage(lack.path, f"{lack.problem} ({image.name}). {fix}"))
+    return found
+
+
 def _refuse_if_needed(storage: Storage, holdings: Holdings, runs: list[str]) -> None:
     after = None
     for image in holdings.live_images() + [image for image in holdings.images() if image.run not in runs]:
-        held, lacks = holdings.parts_of(image)
-        if lacks or not (needed := [part.journal.run for part in held if part.journal.run in runs]):
+        held, lost = holdings.parts_of(image)
+        if lost or not (needed := [part.journal.run for part in held if part.journal.run in runs]):
             continue
         # Another run may hold a copy.
         after = after or Holdings(storage, without=runs)

@@ -204,3 +204,10 @@ def test_a_run_that_is_refused_early_still_takes_a_dead_runs_switch_off(cluster,
     (registry.root / "lowtide/runs/old/journal.json.gz").write_text("damaged")
     scene.refused("RecordDamaged")
     assert not has_switch(workload.get())
+
+
+def test_a_run_that_never_had_the_lock_leaves_the_switch(cluster, registry, workload, scene):
+    Workload(Kube.connect("lowtide", file=cluster.kubeconfig), "deployment/registry").make_read_only("perhaps alive")
+    (registry.root / "lowtide/lock").mkdir(parents=True)
+    scene.refused("StorageNotWritable")
+    assert has_switch(workload.get())

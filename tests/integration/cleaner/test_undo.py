@@ -1,12 +1,19 @@
 """`lowtide restore` and `lowtide purge`, beside a real registry."""
 
+import errno
+import os
 import shutil
+import time
 
 import pytest
 
 from lowtide_cleaner.journal import Journal
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.rules import manage_nothing
+from lowtide_cleaner.run import Options, Run
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.storage.renames import RenameQuarantine
+from lowtide_cleaner.surroundings import Surroundings
 from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.crashes import end_undo_window
@@ -167,3 +174,62 @@ def test_a_refused_run_leaves_what_is_held_past_its_window(registry, lowtide, co
     assert (refused["reason"], refused["freedBytes"], refused["heldBytes"]) == ("UnknownKind", 0, held)
     assert APP in lowtide("restore", "--list").expect(0).stdout
     assert collect(min_age="1h").items() >= {"freedBytes": held, "heldBytes": 0}.items()
+
+
+@pytest.fixture
+def expired(registry, collect):
+    """The bytes of a quarantine that holds APP, and so BASE, past its window."""
+    images.push(registry, APP, images.image("app", base=[BASE], size=2_000_000))
+    held = wait_for(lambda: collect()["heldBytes"], "a run to find the image old enough")
+    end_undo_window(registry)
+    return held
+
+
+def test_an_expired_quarantine_stays_while_it_can_mend_a_tag(registry, lowtide, collect, expired):
+    images.write(registry.root, "late:v1", images.image("late", base=[BASE]))
+    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
+
+    found = lowtide("gc", "auto-cleanup", "-o", "json").expect(4).json
+
+    assert (found["freedBytes"], found["heldBytes"]) == (0, expired)
+    assert "lowtide restore late:v1" in str(found["damage"])
+    lowtide("restore", "late:v1").expect(0)
+    assert collect()["heldBytes"] == 0
+    images.assert_pulls(registry, "late:v1")
+
+
+def test_delete_leaves_an_expired_quarantine(registry, lowtide, expired):
+    lowtide("delete", "--yes", images.push(registry, "misc:v1", images.image("misc"))).expect(0)
+    lowtide("restore", APP).expect(0)
+    images.assert_pulls(registry, APP)
+
+
+@pytest.mark.parametrize("registry", ["s3"], indirect=True)
+def test_a_bucket_near_its_quota_gets_an_expired_quarantines_room(garage, bucket, registry, collect, expired):
+    images.push(registry, OTHER, images.image("other", size=500_000))
+    [*_, pushed] = sorted(entry["LastModified"].timestamp() for entry in bucket.entries().values())
+    wait_for(lambda: time.time() > pushed + 2, "the image to be old enough")
+    garage.set_quota(bucket, sum(entry["Size"] for entry in bucket.entries().values()) + 50_000)
+
+    found = collect()
+
+    assert (found["freedBytes"], len(found["removed"])) == (expired, 1)
+
+
+def test_a_journal_past_a_hidden_quota_gets_an_expired_quarantines_room(registry, expired, monkeypatch):
+    images.push(registry, OTHER, images.image("other"))
+    shutil.rmtree(images.repository_path(registry.root, "cvi/other"))
+    [run], write = (registry.root / "lowtide/runs").iterdir(), Journal.write
+
+    def write_within_quota(journal):
+        if run.exists():
+            raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+        write(journal)
+
+    monkeypatch.setattr(Journal, "write", write_within_quota)
+    outcome = Outcome()
+    Run(
+        FilesystemStorage(str(registry.root)), Surroundings(manage_nothing), Options(0, offline=True), outcome
+    ).execute()
+
+    assert outcome.freed > expired
