@@ -126,9 +126,10 @@ class _View(ClusterView):
                 self.usage = Usage()
         return self._rules
 
-    def finish(self, plan: Plan, identity: Identity) -> None:
+    def finish(self, plan: Plan, identity: Identity, later: Sequence[str] = ()) -> None:
         self.deletion.finish(plan)
-        if not self.deletion.force and (refusal := self.missing_kinds(plan, identity)):
+        losing = [*(image.repository for image in plan.candidates), *later]
+        if not self.deletion.force and (refusal := self.missing_kinds(losing, identity)):
             raise Refused(refusal.reason, f"{refusal} `lowtide delete --force` removes named images all the same.")
 
 
@@ -173,8 +174,11 @@ class _UntaggedOnly(ClusterSurroundings):
         """Their images have tags."""
 
 
-def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
-    """Raises most of what the run would, without the Lease and without leaving a record."""
+def preview_deletion(invocation: "Invocation", deletion: Deletion, as_if_unused: bool = False) -> Preview:
+    """Raises most of what the run would, without the Lease and without leaving a record.
+
+    With `as_if_unused`, also what it would once the images' users are gone.
+    """
     cluster, storage = invocation.cluster, invocation.storage
     identity = Identity(cluster.kube, storage)
     if refusal := identity.refusal():
@@ -182,19 +186,21 @@ def preview_deletion(invocation: "Invocation", deletion: Deletion) -> Preview:
     view = _View(cluster)
     view.deletion = deletion
     found = preview(storage, view, Options.of(cluster.config.gc))
-    view.finish(found.plan, identity)
+    stored = filter(None, (find(found.inventory, name) for name in deletion.names if as_if_unused))
+    view.finish(found.plan, identity, [image.repository for image in stored])
     return found
 
 
 def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
-    return _clean(invocation, partial(_Surroundings, deletion))
+    return _clean(invocation, partial(_Surroundings, deletion), frees_expired=False)
 
 
 def delete_untagged(invocation: "Invocation") -> Outcome:
     """A cleanup that spares every tag."""
-    return _clean(invocation, _UntaggedOnly)
+    return _clean(invocation, _UntaggedOnly, frees_expired=True)
 
 
-def _clean(invocation: "Invocation", kind: MakeSurroundings) -> Outcome:
+def _clean(invocation: "Invocation", kind: MakeSurroundings, frees_expired: bool) -> Outcome:
     storage, registry = invocation.storage, open_registry(invocation.config.registry)
-    return clean(invocation.cluster, storage, registry, Options.of(invocation.config.gc), Accepted(), kind)
+    options = replace(Options.of(invocation.config.gc), frees_expired=frees_expired)
+    return clean(invocation.cluster, storage, registry, options, Accepted(), kind)

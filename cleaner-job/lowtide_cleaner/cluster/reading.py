@@ -77,13 +77,14 @@ class Reader:
         self._list_served(self._feeds)
         require_extra_kinds(self._config, {str(feed.source.resource) for feed in self._feeds if feed.listed})
 
-    def census(self) -> Census:
+    def census(self, only_listed: bool = True) -> Census:
         """It asks anew, as a CRD whose deletion began during the lists has lost objects too."""
         discovery, census = {kube: Served(kube) for kube in {feed.kube for feed in self._feeds}}, {}
         for feed in self._feeds:
             if (resource := feed.source.resource) not in CORE_WORKLOADS:
                 with or_refuse(feed):
-                    census[feed.cluster, str(resource)] = feed.listed and discovery[feed.kube].is_whole(resource)
+                    counts = feed.listed or not only_listed
+                    census[feed.cluster, str(resource)] = counts and discovery[feed.kube].is_whole(resource)
         with or_refuse(POLICIES):
             return census | {("", str(POLICIES)): discovery[self._feeds[0].kube].is_whole(POLICIES)}
 

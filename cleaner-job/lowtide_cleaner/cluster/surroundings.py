@@ -97,10 +97,11 @@ class ClusterView(Surroundings):
 
     def doubt_of(self, plan: Plan, identity: Identity) -> Refused | None:
         """Whether the plan more likely comes from an incomplete cluster than from garbage."""
-        return self.missing_kinds(plan, identity) or brake.too_many(plan, self._cluster.config.gc.max_delete_percent)
+        losing = [image.repository for image in plan.candidates]
+        return self.missing_kinds(losing, identity) or brake.too_many(plan, self._cluster.config.gc.max_delete_percent)
 
-    def missing_kinds(self, plan: Plan, identity: Identity) -> Refused | None:
-        if not (losing := [image.repository for image in plan.candidates]):
+    def missing_kinds(self, losing: Sequence[str], identity: Identity) -> Refused | None:
+        if not losing:
             return None
         served = {kind for (_, kind), there in self.census.items() if there} | set(map(str, CORE_WORKLOADS))
         return missing_owners(self._cluster.profiles, served, losing) or identity.lost_kinds(self.census)
@@ -148,7 +149,7 @@ class ClusterSurroundings(ClusterView):
         """Delete the platforms' own unused objects, so that this run already frees their images."""
         from lowtide_cleaner.kits.scheduled import prune_for_run
 
-        prune_for_run(self._cluster)
+        prune_for_run(self._cluster, self._identity)
 
     def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
         super().read_policies(storage, inventory, now)

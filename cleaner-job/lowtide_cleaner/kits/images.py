@@ -22,7 +22,7 @@ def check_access(invocation: "Invocation", images: Sequence[str]) -> None:
             "--remove-images needs the registry's storage. "
             "Run `lowtide job -- kits prune --remove-images --yes`, or give --config."
         )
-    preview_deletion(invocation, Deletion(images, skip=True))
+    preview_deletion(invocation, Deletion(images, skip=True), as_if_unused=True)
     open_registry(invocation.config.registry).has_blob(canary.REPOSITORY, _NO_BLOB)
 
 

@@ -5,6 +5,8 @@ import logging
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import format_count
 from lowtide_cleaner.cluster.cluster import Cluster
+from lowtide_cleaner.cluster.identity import Identity
+from lowtide_cleaner.cluster.reading import Reader
 from lowtide_cleaner.kits.pruning import Pruning, stopped
 from lowtide_cleaner.kits.reading import BUILDING
 
@@ -14,10 +16,13 @@ log = logging.getLogger(__name__)
 _FEW = 10
 
 
-def prune_for_run(cluster: Cluster) -> None:
-    for profile in cluster.profiles:
-        if profile.kits and profile.kits.scheduled:
-            _prune(Pruning(cluster.kube, profile.kits, cluster.config.gc.min_age), cluster.config.gc.max_delete_percent)
+def prune_for_run(cluster: Cluster, identity: Identity) -> None:
+    scheduled = [profile.kits for profile in cluster.profiles if profile.kits and profile.kits.scheduled]
+    if scheduled and (doubt := identity.lost_kinds(Reader(cluster, ()).census(only_listed=False))):
+        log.warning("Skipped pruning kits. %s", doubt)
+        return
+    for kits in scheduled:
+        _prune(Pruning(cluster.kube, kits, cluster.config.gc.min_age), cluster.config.gc.max_delete_percent)
 
 
 def _prune(pruning: Pruning, max_percent: float) -> None:
