@@ -3,14 +3,17 @@
 Another cluster's objects say nothing of what this store must keep, and those of a half-restored one say too little.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowtide.errors import Refused
 from lowtide.kube import Kube
-from lowtide.resources import NAMESPACES
+from lowtide.profiles import Profile
+from lowtide.resources import CORE_WORKLOADS, NAMESPACES
 from lowtide.units import first_few
 from lowtide_cleaner import records
 from lowtide_cleaner.cluster.cluster import or_refuse
+from lowtide_cleaner.planning.ownership import missing_owners
 from lowtide_cleaner.records import CLUSTER
 from lowtide_cleaner.storage import Storage
 
@@ -50,7 +53,12 @@ class Identity:
             f"one's is {self._ours}. Check the context. If this cluster now owns the registry, run once with --adopt.",
         )
 
-    def lost_kinds(self, census: Census) -> Refused | None:
+    def missing_kinds(self, census: Census, profiles: Sequence[Profile], losing: Sequence[str]) -> Refused | None:
+        """Whether a kind is absent that might keep images in the repositories that are `losing` some."""
+        served = {kind for (_, kind), there in census.items() if there} | set(map(str, CORE_WORKLOADS))
+        return missing_owners(profiles, served, losing) or self._lost_kinds(census)
+
+    def _lost_kinds(self, census: Census) -> Refused | None:
         lost = [key for key, there in census.items() if not there and key in self._kinds]
         if not lost or self._accepted.lost_kinds:
             return None

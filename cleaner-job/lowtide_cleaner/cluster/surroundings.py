@@ -7,7 +7,6 @@ from functools import cached_property
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.policies import Policy
-from lowtide.resources import CORE_WORKLOADS
 from lowtide.units import first_few, format_duration
 from lowtide.window import POSTPONING, Phase
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
@@ -22,7 +21,7 @@ from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.layout import MANIFEST, TAG
 from lowtide_cleaner.planning import brake
-from lowtide_cleaner.planning.ownership import Ownership, missing_owners
+from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.retention import Tally
 from lowtide_cleaner.planning.rules import Rules, manage_nothing
@@ -101,10 +100,7 @@ class ClusterView(Surroundings):
         return self.missing_kinds(losing, identity) or brake.too_many(plan, self._cluster.config.gc.max_delete_percent)
 
     def missing_kinds(self, losing: Sequence[str], identity: Identity) -> Refused | None:
-        if not losing:
-            return None
-        served = {kind for (_, kind), there in self.census.items() if there} | set(map(str, CORE_WORKLOADS))
-        return missing_owners(self._cluster.profiles, served, losing) or identity.lost_kinds(self.census)
+        return identity.missing_kinds(self.census, self._cluster.profiles, losing) if losing else None
 
     def stop(self) -> None:
         if self._reader:

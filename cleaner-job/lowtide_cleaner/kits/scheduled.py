@@ -17,12 +17,21 @@ _FEW = 10
 
 
 def prune_for_run(cluster: Cluster, identity: Identity) -> None:
-    scheduled = [profile.kits for profile in cluster.profiles if profile.kits and profile.kits.scheduled]
-    if scheduled and (doubt := identity.lost_kinds(Reader(cluster, ()).census(only_listed=False))):
-        log.warning("Skipped pruning kits. %s", doubt)
-        return
-    for kits in scheduled:
-        _prune(Pruning(cluster.kube, kits, cluster.config.gc.min_age), cluster.config.gc.max_delete_percent)
+    for profile in cluster.profiles:
+        if profile.kits and profile.kits.scheduled:
+            pruning = Pruning(cluster.kube, profile.kits, cluster.config.gc.min_age)
+            if doubt := _missing_kinds(cluster, identity, pruning):
+                log.warning("Skipped pruning kits. %s", doubt)
+            else:
+                _prune(pruning, cluster.config.gc.max_delete_percent)
+
+
+def _missing_kinds(cluster: Cluster, identity: Identity, pruning: Pruning) -> Refused | None:
+    """What would refuse the run once the kits are gone."""
+    if not pruning.planned:
+        return None
+    losing = [image.repository for image in pruning.first.tree.images_of(pruning.planned)]
+    return identity.missing_kinds(Reader(cluster, ()).census(only_listed=False), cluster.profiles, losing)
 
 
 def _prune(pruning: Pruning, max_percent: float) -> None:

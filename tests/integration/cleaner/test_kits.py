@@ -151,9 +151,11 @@ def test_no_kit_goes_while_the_integrations_crd_is_being_deleted(api, cluster, c
     assert camel.kits() == before
 
 
-def test_no_kit_goes_whose_image_a_missing_crd_would_strand(api, cluster, camel, lowtide):
+@pytest.mark.parametrize("seen_before", [True, False])
+def test_no_kit_goes_whose_image_a_missing_crd_would_strand(api, cluster, camel, lowtide, seen_before):
     before, admin = camel.family(), {"profiles": PRUNING, "kubeconfig": cluster.kubeconfig}
-    lowtide("gc", "auto-cleanup", **admin | {"profiles": ["camel-k"]}).expect(0)
+    if seen_before:
+        lowtide("gc", "auto-cleanup", **admin | {"profiles": ["camel-k"]}).expect(0)
     with being_deleted(api, f"integrationplatforms.{GROUP}", camel.create("IntegrationPlatform", "p")):
         assert "integrationplatforms" in lowtide("kits", "prune", "--yes", "--remove-images", **admin).expect(3).stderr
         assert "Skipped pruning kits" in lowtide("gc", "auto-cleanup", **admin).expect(0).stderr
