@@ -24,7 +24,7 @@ def check_before_purge(storage: Storage, inventory: Inventory, usage: Usage, goi
     names = {name for _, _, name in gone}
     damage = set()
     for repository in inventory.repositories.values():
-        for image, digest in _staying(repository, usage, gone):
+        for image, digest in staying(repository, usage, gone):
             for needed in closure(inventory, digest, set()):
                 if needed in names and (
                     needed in blobs
@@ -40,7 +40,8 @@ def check_before_purge(storage: Storage, inventory: Inventory, usage: Usage, goi
     return sorted(damage)
 
 
-def _staying(repository: Repository, usage: Usage, gone: set[Key]) -> Iterator[tuple[str, str]]:
+def staying(repository: Repository, usage: Usage, gone: set[Key]) -> Iterator[tuple[str, str]]:
+    """The name and digest of each image that keeps its tag, or that the cluster uses."""
     name = repository.name
     for tag, link in repository.tags.items():
         if link.target and ((TAG, name, tag) not in gone or usage.of_tag(name, tag)):

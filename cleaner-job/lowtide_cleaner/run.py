@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from lowtide import defaults
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NANOSECONDS = 1_000_000_000
+# Any undo window will do to make a quarantine an expired one, which stays while it can mend an image.
+_SHORT_UNDO_WINDOW = 60.0
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Run:
             self._recover()
             # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
             if self._expired and room.is_short(storage, [i for each in self._expired for i in each.held().values()]):
-                self._spare_expired(survey.survey(storage))
+                self._spare_expired(survey.survey(storage), Plan())
                 self._purge_expired()
             short = room.is_short(storage)
             # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.
@@ -120,9 +122,9 @@ class Run:
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
             stale = surroundings.approve(plan)
+            self._spare_expired(inventory, plan)
             if not self._options.frees_expired:
                 self._expired = []
-            self._spare_expired(inventory)
             # A bucket does not tell how near its quota it is, and the copies need room.
             if storage.room() is None:
                 self._purge_expired()
@@ -229,14 +231,15 @@ class Run:
         else:
             self._purge(journal)
 
-    def _spare_expired(self, inventory: Inventory) -> None:
-        """All of them stay if one can mend a broken tag, as its parts may be spread over several."""
+    def _spare_expired(self, inventory: Inventory, plan: Plan) -> None:
+        """If one can mend a broken image, all stay, and so does this run's: its parts may be spread over several."""
         if self._expired:
-            from lowtide_cleaner.undo.purging import mendable_tags
+            from lowtide_cleaner.undo.purging import mendable
 
-            if found := mendable_tags(self._storage, inventory, {journal.run for journal in self._expired}):
+            if found := mendable(self._storage, self._expired, inventory, self._surroundings.usage, plan.items):
                 self._outcome.damage += [damage for damage in found if damage not in self._outcome.damage]
                 self._expired = []
+                self._options = replace(self._options, undo_window=self._options.undo_window or _SHORT_UNDO_WINDOW)
 
     def _purge_expired(self) -> None:
         while self._expired:

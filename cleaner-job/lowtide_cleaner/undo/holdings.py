@@ -111,6 +111,9 @@ class Holdings:
         parts = self._parts.get((TAG, image.repository, image.tag or ""), ())
         return next((part for part in parts if part.journal.run == image.run), None)
 
+    def has_live_manifest(self, repository: str, digest: str) -> bool:
+        return digest in self._live(repository).manifests
+
     def holds_manifest(self, repository: str, digest: str) -> bool:
         return (MANIFEST, repository, digest) in self._parts
 

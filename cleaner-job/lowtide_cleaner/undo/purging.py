@@ -1,11 +1,14 @@
 """Deleting held quarantines before their time, and what stands against deleting one."""
 
-from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from lowtide.errors import Refused
 from lowtide_cleaner.inventory import Damage, Inventory
 from lowtide_cleaner.journal import Journal
+from lowtide_cleaner.last_check import staying
+from lowtide_cleaner.layout import BLOB, Item, blob_file
+from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.planning.wholeness import lacks
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.undo.holdings import Holdings, Image, held_bytes
@@ -55,22 +58,29 @@ def purge_runs(storage: Storage, holder: str, runs: list[str], confirm: Callable
     return done
 
 
-def mendable_tags(storage: Storage, inventory: Inventory, runs: Container[str]) -> list[Damage]:
-    """The broken tags that what these runs hold can make whole."""
-    broken = {
-        Image(repository.name, tag, link.target): lack
+def mendable(
+    storage: Storage, journals: list[Journal], inventory: Inventory, usage: Usage, going: Iterable[Item]
+) -> list[Damage]:
+    """The broken images that stay, and that what these runs hold can make whole."""
+    held_blobs = {item.name for journal in journals for item in journal.held().values() if item.kind == BLOB}
+    # The inventory lists blobs by their folders.
+    if hollow := {digest for digest in held_blobs & inventory.blobs if not storage.exists(blob_file(digest))}:
+        inventory = replace(inventory, blobs=inventory.blobs - hollow)
+    gone = {item[:3] for item in going}
+    broken = [
+        (name, Image(repository.name, None, digest), lack)
         for repository in inventory.repositories.values()
-        for tag, link in repository.tags.items()
-        if link.target and (lack := next(lacks(inventory, repository, link.target), None))
-    }
+        for name, digest in staying(repository, usage, gone)
+        if (lack := next(lacks(inventory, repository, digest), None))
+    ]
     if not broken:
         return []
-    holdings, found = Holdings(storage), []
-    for image, lack in broken.items():
+    holdings, runs, found = Holdings(storage), {journal.run for journal in journals}, []
+    for name, image, lack in broken:
         held, lost = holdings.parts_of(image)
         if not lost and any(part.journal.run in runs for part in held):
-            fix = f"The quarantine stays past its undo window until `lowtide restore {image.name}` has mended it"
-            found.append(Damage(lack.path, f"{lack.problem} ({image.name}). {fix}"))
+            fix = f"The quarantine stays past its undo window until `lowtide restore {name}` has mended it"
+            found.append(Damage(lack.path, f"{lack.problem} ({name}). {fix}"))
     return found
 
 

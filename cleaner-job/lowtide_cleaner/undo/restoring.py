@@ -70,6 +70,8 @@ def _select(holdings: Holdings, held: list[Image], name: str) -> list[Image]:
         ]
 
     found, live = matching(held), matching(holdings.live_images())
+    if digest and not tag and not found and not live and holdings.has_live_manifest(repository, digest):
+        live = [Image(repository, None, digest)]
     # An image in the registry may lack something that is held.
     mendable = [image for image in live if (parts := holdings.parts_of(image)).held and not parts.lacks]
     if digest and not found and not tag and holdings.holds_manifest(repository, digest):

@@ -185,17 +185,21 @@ def expired(registry, collect):
     return held
 
 
-def test_an_expired_quarantine_stays_while_it_can_mend_a_tag(registry, lowtide, collect, expired):
-    images.write(registry.root, "late:v1", images.image("late", base=[BASE]))
-    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
+@pytest.mark.parametrize("case", ["tagged", "used by digest", "folder without data"])
+def test_an_expired_quarantine_stays_while_it_can_mend_an_image(cluster, registry, lowtide, collect, expired, case):
+    late, blob = images.image("late", base=[BASE]), images.blob_path(registry.root, BASE)
+    name = f"late@{late.digest}" if case == "used by digest" else "late:v1"
+    images.write(registry.root, "late" if "@" in name else name, late)
+    cluster.api.create(pod("late", f"{registry.host}/{name}"))
+    blob.unlink() if case == "folder without data" else shutil.rmtree(blob.parent)
 
     found = lowtide("gc", "auto-cleanup", "-o", "json").expect(4).json
 
     assert (found["freedBytes"], found["heldBytes"]) == (0, expired)
-    assert "lowtide restore late:v1" in str(found["damage"])
-    lowtide("restore", "late:v1").expect(0)
+    assert f"lowtide restore {name}" in str(found["damage"])
+    lowtide("restore", name).expect(0)
     assert collect()["heldBytes"] == 0
-    images.assert_pulls(registry, "late:v1")
+    images.assert_pulls(registry, name)
 
 
 def test_delete_leaves_an_expired_quarantine(registry, lowtide, expired):
@@ -233,3 +237,19 @@ def test_a_journal_past_a_hidden_quota_gets_an_expired_quarantines_room(registry
     ).execute()
 
     assert outcome.freed > expired
+
+
+def test_a_run_holds_what_it_removes_while_a_mend_waits(registry, lowtide, expired):
+    images.write(registry.root, "late:v1", images.image("late", base=[BASE]))
+    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
+    for command in ("delete", "--yes", OTHER), ("gc", "auto-cleanup", "--max-delete-percent", "100"):
+        images.push(registry, OTHER, images.image(command[0]))
+        assert lowtide(*command, "-o", "json").expect(4).json["freedBytes"] == 0
+    lowtide("restore", OTHER).expect(0)
+    images.assert_pulls(registry, OTHER)
+
+
+def test_a_broken_image_that_goes_keeps_no_quarantine(registry, collect, expired):
+    images.write(registry.root, OTHER, images.image("late", base=[BASE]))
+    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
+    assert collect()["freedBytes"] == expired
