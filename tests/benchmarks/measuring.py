@@ -47,13 +47,13 @@ def remove(folder):
 
 
 def measure(*command, env=None):
-    """Runs a command, which must succeed. Its memory is its peak resident set, plus a worker's own pages."""
+    """Runs a command, which must succeed. Its memory is the most that it and a worker hold at one time."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
         started = time.perf_counter()
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, env=variables)
-        own, workers = [0], [0]
-        watcher = threading.Thread(target=_watch, args=(process, own, workers))
+        samples = [0]
+        watcher = threading.Thread(target=_watch, args=(process, samples))
         watcher.start()
         process.wait()
         seconds = time.perf_counter() - started
@@ -61,17 +61,18 @@ def measure(*command, env=None):
         stdout.seek(0)
         stderr.seek(0)
         assert process.returncode == 0, f"{command} exited with {process.returncode}:\n{stderr.read()[-4000:]}"
-        return Measurement(seconds, (max(own) + max(workers)) * 1024 / 1e6, stdout.read())
+        return Measurement(seconds, max(samples) * 1024 / 1e6, stdout.read())
 
 
-def _watch(process, own, workers):
+def _watch(process, samples):
     deadline = time.monotonic() + TIMEOUT
     while process.returncode is None:
         with contextlib.suppress(OSError):
-            own.append(_kibibytes(process.pid, "status", "VmHWM"))
+            samples.append(_kibibytes(process.pid, "status", "VmHWM"))
             # A forked worker shares every page that neither process has written since.
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-            workers.append(sum(_kibibytes(child, "smaps_rollup", "Private_Dirty") for child in children))
+            workers = sum(_kibibytes(child, "smaps_rollup", "Private_Dirty") for child in children)
+            samples.append(workers + _kibibytes(process.pid, "status", "VmRSS"))
         if time.monotonic() > deadline:
             process.kill()
         time.sleep(0.05)
