@@ -186,8 +186,8 @@ def preview_deletion(invocation: "Invocation", deletion: Deletion, as_if_unused:
     view = _View(cluster)
     view.deletion = deletion
     found = preview(storage, view, Options.of(cluster.config.gc))
-    stored = filter(None, (find(found.inventory, name) for name in deletion.names if as_if_unused))
-    view.finish(found.plan, identity, [image.repository for image in stored])
+    names = deletion.names if as_if_unused else ()
+    view.finish(found.plan, identity, [image.repository for name in names if (image := find(found.inventory, name))])
     return found
 
 

@@ -104,7 +104,7 @@ class Run:
             self._recover()
             # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
             if self._expired and room.is_short(storage, [i for each in self._expired for i in each.held().values()]):
-                self._spare_expired(survey.survey(storage), Plan())
+                self._spare_expired(survey.survey(storage), [])
                 self._purge_expired()
             short = room.is_short(storage)
             # With nothing to race it, and nothing to undo now or held for undo, a run can do without a journal.
@@ -122,7 +122,7 @@ class Run:
             if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
                 raise refusal
             stale = surroundings.approve(plan)
-            self._spare_expired(inventory, plan)
+            self._spare_expired(inventory, plan.items)
             if not self._options.frees_expired:
                 self._expired = []
             # A bucket does not tell how near its quota it is, and the copies need room.
@@ -231,12 +231,12 @@ class Run:
         else:
             self._purge(journal)
 
-    def _spare_expired(self, inventory: Inventory, plan: Plan) -> None:
+    def _spare_expired(self, inventory: Inventory, going: list[layout.Item]) -> None:
         """If one can mend a broken image, all stay, and so does this run's: its parts may be spread over several."""
         if self._expired:
             from lowtide_cleaner.undo.purging import mendable
 
-            if found := mendable(self._storage, self._expired, inventory, self._surroundings.usage, plan.items):
+            if found := mendable(self._storage, self._expired, inventory, self._surroundings.usage, going):
                 self._outcome.damage += [damage for damage in found if damage not in self._outcome.damage]
                 self._expired = []
                 self._options = replace(self._options, undo_window=self._options.undo_window or _SHORT_UNDO_WINDOW)

@@ -80,6 +80,7 @@ def test_a_damaged_list_of_kinds_is_not_an_empty_one(registry, scene, kinds):
     scene.clean()
     file = registry.root / "lowtide/cluster.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"kinds": kinds}))
+    scene.refused("RecordDamaged")
     scene.refused("RecordDamaged", "--adopt")
     scene.refused("RecordDamaged", "--forget-kinds")
     scene.clean("--adopt", "--forget-kinds")

@@ -211,7 +211,7 @@ def test_delete_leaves_an_expired_quarantine(registry, lowtide, expired):
 @pytest.mark.parametrize("registry", ["s3"], indirect=True)
 def test_a_bucket_near_its_quota_gets_an_expired_quarantines_room(garage, bucket, registry, collect, expired):
     images.push(registry, OTHER, images.image("other", size=500_000))
-    [*_, pushed] = sorted(entry["LastModified"].timestamp() for entry in bucket.entries().values())
+    pushed = max(entry["LastModified"].timestamp() for entry in bucket.entries().values())
     wait_for(lambda: time.time() > pushed + 2, "the image to be old enough")
     garage.set_quota(bucket, sum(entry["Size"] for entry in bucket.entries().values()) + 50_000)
 
