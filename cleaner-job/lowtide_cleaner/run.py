@@ -225,7 +225,8 @@ class Run:
 
     def _finish(self, journal: Journal, commit: Commit) -> None:
         journal.tidy(self._guard)
-        if commit.keep_until > self._storage.now() / _NANOSECONDS:
+        # Even if its window has ended by now: only the next run asks whether it can mend an image.
+        if commit.keep_until > commit.time:
             self._keep_until = max(self._keep_until, commit.keep_until)
             self._outcome.held += journal.held_bytes()
         else:

@@ -253,3 +253,20 @@ def test_a_broken_image_that_goes_keeps_no_quarantine(registry, collect, expired
     images.write(registry.root, OTHER, images.image("late", base=[BASE]))
     shutil.rmtree(images.blob_path(registry.root, BASE).parent)
     assert collect()["freedBytes"] == expired
+
+
+def test_a_run_that_outlasts_its_own_undo_window_leaves_the_purge_to_the_next(registry, monkeypatch):
+    for name in "kept:v1", OTHER:
+        images.push(registry, name, images.image(name))
+    shutil.rmtree(images.repository_path(registry.root, "cvi/other"))
+    storage, outcome, tidy = FilesystemStorage(str(registry.root)), Outcome(), Journal.tidy
+
+    def tidy_for_an_hour(journal, guard):
+        tidy(journal, guard)
+        monkeypatch.setattr(storage, "now", lambda: time.time_ns() + 3600 * 10**9)
+
+    monkeypatch.setattr(Journal, "tidy", tidy_for_an_hour)
+    images.age(registry.root, 7200)
+    Run(storage, Surroundings(manage_nothing), Options(0, undo_window=60, offline=True), outcome).execute()
+
+    assert outcome.held > outcome.freed == 0
