@@ -1,7 +1,10 @@
 """Fixtures that start real servers. Each worker has one cluster; all else is new for each test."""
 
+import compileall
+
 import pytest
 
+from testbed import PROJECT
 from testbed.arena import open_arena
 from testbed.clients import Clients
 from testbed.cluster import Cluster
@@ -10,6 +13,12 @@ from testbed.product import Lowtide, Webhook
 from testbed.proxy import Proxy
 from testbed.registry import Registry
 from testbed.s3 import Garage
+
+
+def pytest_configure():
+    """As pip does on installing. Where Python writes no bytecode, each command would compile the product anew."""
+    for package in ("shared", "cleaner-job", "webhook"):
+        compileall.compile_dir(PROJECT / package, quiet=1)
 
 
 @pytest.fixture(scope="session")

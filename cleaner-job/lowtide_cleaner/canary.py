@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from lowtide.errors import Refused
+from lowtide.image_names import is_digest
 from lowtide_cleaner import layout
 from lowtide_cleaner.layout import LAYER
 from lowtide_cleaner.storage import Storage
@@ -58,7 +59,7 @@ def caching(url: str, other_fix: str = "") -> Refused:
 def remove_leftovers(storage: Storage) -> None:
     """Of a run that died in its preflight."""
     links = f"{layout.REPOSITORIES}/{REPOSITORY}/{layout.FOLDERS[LAYER]}/sha256"
-    digests = [digest for name in storage.children(links) if layout.is_digest(digest := f"sha256:{name}")]
+    digests = [digest for name in storage.children(links) if is_digest(digest := f"sha256:{name}")]
     for digest, data in storage.read_blobs(digests, 64):
         # Anyone can push to a repository of this name.
         if isinstance(data, FileNotFoundError) or (isinstance(data, bytes) and data.startswith(b"lowtide canary ")):

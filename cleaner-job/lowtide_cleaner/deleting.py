@@ -10,15 +10,15 @@ from lowtide.names import KEEP_LABEL
 from lowtide.units import first_few
 from lowtide_cleaner.cluster.cleanup import MakeSurroundings, clean
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.identity import Accepted, Identity
+from lowtide_cleaner.cluster.identity import Accepted
 from lowtide_cleaner.cluster.maintenance import Maintenance
-from lowtide_cleaner.cluster.policies import Policies
 from lowtide_cleaner.cluster.record import Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
 from lowtide_cleaner.cluster.surroundings import ClusterSurroundings, ClusterView
 from lowtide_cleaner.inventory import Inventory, Repository
 from lowtide_cleaner.labels import LabelReader, Labels
 from lowtide_cleaner.layout import MANIFEST, TAG, Item
+from lowtide_cleaner.manifests import MISSING
 from lowtide_cleaner.opening import open_registry
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.ownership import Ownership
@@ -63,7 +63,9 @@ class Deletion:
             selection = Selection(inventory, self._images.values(), cutoff, now)
             for name, image in list(self._images.items()):
                 uses = selection.uses(image, usage)
-                if refusal := selection.obstacle(image) or self._unless_forced(name, uses, labels.of(image.digest)):
+                # An image whose manifest is gone has no labels, and nothing left to keep.
+                own = Labels() if inventory.unreadable.get(image.digest) == MISSING else labels.of(image.digest)
+                if refusal := selection.obstacle(image) or self._unless_forced(name, uses, own):
                     self._pass_over(name, refusal)
             if len(set(self._images.values())) == len(selection.images):
                 self._selection = selection
@@ -109,7 +111,7 @@ class _View(ClusterView):
 
     def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
         """No policy has a say, so neither its status nor the record of use is written."""
-        self._inventory, self._now = inventory, now
+        self._now = now
         self._labels = LabelReader(inventory, storage.read_blobs, [KEEP_LABEL])
 
     def refresh_usage(self, thorough: bool) -> None:
@@ -126,10 +128,10 @@ class _View(ClusterView):
                 self.usage = Usage()
         return self._rules
 
-    def finish(self, plan: Plan, identity: Identity, later: Sequence[str] = ()) -> None:
+    def narrow(self, plan: Plan, later: Sequence[str] = ()) -> None:
         self.deletion.finish(plan)
         losing = [*(image.repository for image in plan.candidates), *later]
-        if not self.deletion.force and (refusal := self.missing_kinds(losing, identity)):
+        if not self.deletion.force and losing and (refusal := self.doubt_of_use(losing) or self._unread()):
             raise Refused(refusal.reason, f"{refusal} `lowtide delete --force` removes named images all the same.")
 
 
@@ -146,16 +148,13 @@ class _Surroundings(_View, ClusterSurroundings):
         super().__init__(cluster, control, maintenance, record, accepted)
         self.deletion = deletion
 
-    def prune_platforms(self) -> None:
+    def prune_platforms(self) -> bool:
         """Only what was named goes."""
-
-    def _valid_policies(self) -> Policies:
-        """A bad one is no hindrance, as none has a say."""
-        return Policies(self._cluster)
+        return False
 
     def approve(self, plan: Plan) -> bool:
         """No brake: it guards against a wrong picture of the cluster, and these images were named."""
-        self.finish(plan, self._identity)
+        self.narrow(plan)
         self._identity.claim(self.census)
         return False
 
@@ -170,8 +169,9 @@ class _UntaggedOnly(ClusterSurroundings):
 
         return replace(rules, judge=judge)
 
-    def prune_platforms(self) -> None:
+    def prune_platforms(self) -> bool:
         """Their images have tags."""
+        return False
 
 
 def preview_deletion(invocation: "Invocation", deletion: Deletion, as_if_unused: bool = False) -> Preview:
@@ -180,27 +180,28 @@ def preview_deletion(invocation: "Invocation", deletion: Deletion, as_if_unused:
     With `as_if_unused`, also what it would once the images' users are gone.
     """
     cluster, storage = invocation.cluster, invocation.storage
-    identity = Identity(cluster.kube, storage)
-    if refusal := identity.refusal():
-        raise refusal
     view = _View(cluster)
+    view.identify(storage)
     view.deletion = deletion
-    found = preview(storage, view, Options.of(cluster.config.gc))
+    found = preview(storage, view, _options_to_delete(invocation))
     names = deletion.names if as_if_unused else ()
-    view.finish(found.plan, identity, [image.repository for name in names if (image := find(found.inventory, name))])
+    view.narrow(found.plan, [image.repository for name in names if (image := find(found.inventory, name))])
     return found
 
 
 def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
-    return _clean(invocation, partial(_Surroundings, deletion), frees_expired=False)
+    return _clean(invocation, partial(_Surroundings, deletion), _options_to_delete(invocation))
 
 
 def delete_untagged(invocation: "Invocation") -> Outcome:
     """A cleanup that spares every tag."""
-    return _clean(invocation, _UntaggedOnly, frees_expired=True)
+    return _clean(invocation, _UntaggedOnly, Options.of(invocation.config.gc))
 
 
-def _clean(invocation: "Invocation", kind: MakeSurroundings, frees_expired: bool) -> Outcome:
+def _options_to_delete(invocation: "Invocation") -> Options:
+    return replace(Options.of(invocation.config.gc), frees_expired=False, named=True)
+
+
+def _clean(invocation: "Invocation", kind: MakeSurroundings, options: Options) -> Outcome:
     storage, registry = invocation.storage, open_registry(invocation.config.registry)
-    options = replace(Options.of(invocation.config.gc), frees_expired=frees_expired)
     return clean(invocation.cluster, storage, registry, options, Accepted(), kind)

@@ -55,6 +55,8 @@ class Repository:
     tags: dict[str, Link] = field(default_factory=dict)
     manifests: dict[str, int] = field(default_factory=dict)
     layers: dict[str, int] = field(default_factory=dict)
+    # When a tag was pushed, where its link's time may be later. None if the storage no longer tells.
+    push_times: dict[str, int | None] = field(default_factory=dict)
     _oddities: Oddities | None = None
 
     @property
@@ -66,6 +68,9 @@ class Repository:
         """For writing."""
         self._oddities = self._oddities or Oddities()
         return self._oddities
+
+    def pushed(self, tag: str) -> int:
+        return self.push_times.get(tag) or self.tags[tag].mtime
 
     def link(self, kind: str, name: str) -> Link | None:
         if kind == TAG:
@@ -84,6 +89,8 @@ class Repository:
         (self.layers if kind == LAYER else self.manifests)[name] = link.mtime
         if not link.target:
             self.note().pinned.add(name)
+            # Data is stored by its SHA-256, which only the link of a blob that was pushed by another digest tells.
+            self.note().frozen |= not name.startswith("sha256:")
         elif link.target != name:
             self.note().aliases[name] = link.target
 
@@ -114,7 +121,7 @@ class Inventory:
         """Makes room for its successor, whoever still holds it. Only the manifests and repositories' names stay."""
         self.blobs = set()
         for repository in self.repositories.values():
-            repository.tags, repository.manifests, repository.layers = {}, {}, {}
+            repository.tags, repository.manifests, repository.layers, repository.push_times = {}, {}, {}, {}
 
     def repository(self, name: str) -> Repository:
         if name not in self.repositories:

@@ -1,8 +1,9 @@
-"""Images' labels: those of their configs, and their manifests' annotations."""
+"""What images say of themselves, in their configs and their manifests: labels, type and age."""
 
 import hashlib
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from lowtide_cleaner.inventory import Inventory
@@ -14,6 +15,8 @@ from lowtide_cleaner.survey import ReadBlobs
 Pairs = frozenset[tuple[str, str]]
 _IMAGE_CONFIGS = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
 _NONE: Pairs = frozenset()
+_CREATED = "org.opencontainers.image.created"
+_IMAGE = "image"
 
 
 class Labels(NamedTuple):
@@ -21,6 +24,10 @@ class Labels(NamedTuple):
     platforms: tuple[Pairs, ...] = (_NONE,)
     # Why they are not known.
     problem: str = ""
+    # Such as an image or a chart. An index has that of its platforms.
+    artifact_type: str = ""
+    # In seconds since the epoch, or 0 if it does not say.
+    created: float = 0.0
 
     def values(self, key: str) -> set[str]:
         return {value for pairs in self.platforms for name, value in pairs if name == key}
@@ -32,6 +39,8 @@ class _Document(NamedTuple):
     # The children that are platforms, each with the annotations on its entry.
     platforms: tuple[tuple[str, Pairs], ...] = ()
     problem: str = ""
+    artifact_type: str = ""
+    created: float = 0.0
 
 
 class LabelReader:
@@ -41,6 +50,7 @@ class LabelReader:
         self._inventory, self._read, self._keys = inventory, read, keys
         self._manifests: dict[str, _Document] = {}
         self._configs: dict[str, _Document] = {}
+        self._labels: dict[str, Labels] = {}
 
     def fetch(self, digests: Collection[str]) -> None:
         """Many at once, which a bucket serves in parallel."""
@@ -48,11 +58,17 @@ class LabelReader:
             self._fetch([digest for digest in digests if digest in self._inventory.manifests], advance)
 
     def of(self, digest: str) -> Labels:
+        if digest not in self._labels:
+            self._labels[digest] = self._gather(digest)
+        return self._labels[digest]
+
+    def _gather(self, digest: str) -> Labels:
         if digest not in self._inventory.manifests:
             return Labels(problem="its manifest cannot be read")
         if digest not in self._manifests:
             self._fetch([digest], lambda count: None)
         platforms, pending, seen = set(), [(digest, _NONE)], set()
+        types, created = set(), 0.0
         while pending:
             if (entry := pending.pop()) in seen:
                 continue
@@ -63,9 +79,11 @@ class LabelReader:
                 return Labels(problem=problem)
             pairs = entry[1] | manifest.pairs | config.pairs
             pending += [(child, pairs | more) for child, more in manifest.platforms]
+            created = max(created, manifest.created, config.created)
             if not manifest.platforms:
                 platforms.add(pairs)
-        return Labels(tuple(platforms))
+                types.add(manifest.artifact_type)
+        return Labels(tuple(platforms), "", " ".join(sorted(types)), created)
 
     def _fetch(self, digests: Collection[str], advance: Callable[[int], object]) -> None:
         level, configs = set(digests), set()
@@ -96,15 +114,19 @@ class LabelReader:
             into[digest] = _Document(problem=f"its {what} {digest[:19]} {problem}")
 
     def _manifest(self, document: Any) -> _Document:
-        pairs, config = self._pairs(document.get("annotations")), document.get("config") or {}
+        annotations, config = document.get("annotations") or {}, document.get("config") or {}
+        pairs, created = self._pairs(annotations), _seconds(annotations.get(_CREATED))
+        is_image = config.get("mediaType") in _IMAGE_CONFIGS
+        kind = str(document.get("artifactType") or (_IMAGE if is_image else config.get("mediaType")))
         if "fsLayers" in document and document.get("history"):
-            pairs |= self._config(json.loads(document["history"][0]["v1Compatibility"])).pairs
+            inner = self._config(json.loads(document["history"][0]["v1Compatibility"]))
+            pairs, created, kind = pairs | inner.pairs, inner.created, _IMAGE
         platforms = tuple(
             (entry["digest"], self._pairs(entry.get("annotations")))
             for entry in document.get("manifests") or []
             if self._is_platform(entry)
         )
-        return _Document(pairs, config["digest"] if config.get("mediaType") in _IMAGE_CONFIGS else "", platforms)
+        return _Document(pairs, config["digest"] if is_image else "", platforms, "", kind, created)
 
     def _is_platform(self, entry: Any) -> bool:
         """Not a layer of a build cache, an attestation of BuildKit's, or a child that a sparse index never had."""
@@ -113,7 +135,16 @@ class LabelReader:
         return is_stored and "vnd.docker.reference.type" not in (entry.get("annotations") or {})
 
     def _config(self, document: Any) -> _Document:
-        return _Document(self._pairs((document.get("config") or {}).get("Labels")))
+        pairs = self._pairs((document.get("config") or {}).get("Labels"))
+        return _Document(pairs, created=_seconds(document.get("created")))
 
     def _pairs(self, labels: Mapping[str, Any] | None) -> Pairs:
         return frozenset((key, str(value)) for key, value in (labels or {}).items() if key in self._keys) or _NONE
+
+
+def _seconds(time: Any) -> float:
+    try:
+        moment = datetime.fromisoformat(time)
+        return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0.0)
+    except (TypeError, ValueError, OverflowError):
+        return 0.0

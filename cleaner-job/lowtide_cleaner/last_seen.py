@@ -4,14 +4,13 @@ An image without an entry counts as seen now, so whatever loses an entry only ma
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from lowtide.errors import Refused
 from lowtide.policies import Policy, in_force
 from lowtide_cleaner import layout, records
-from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.planning.retention import LastSeen, images_of, in_use
-from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.planning.evaluator import Times
+from lowtide_cleaner.planning.images import Image
 from lowtide_cleaner.records import LAST_SEEN
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.storage.reserve import NO_ROOM
@@ -22,29 +21,19 @@ log = logging.getLogger(__name__)
 class Sightings:
     """It follows only the repositories that a policy with `unusedFor` covers, and forgets the rest."""
 
-    def __init__(self, storage: Storage, inventory: Inventory, policies: Iterable[Policy]) -> None:
-        # Only the manifests, as a run drops its listing midway.
+    def __init__(self, storage: Storage, images: Mapping[str, list[Image]], policies: Iterable[Policy]) -> None:
         self._storage = storage
-        self._inventory = Inventory(manifests=inventory.manifests)
         timed = [policy for policy in in_force(policies) if policy.unused_for]
-        self._images = {
-            name: images_of(inventory, repository)
-            for name, repository in inventory.repositories.items()
-            if any(policy.covers(name) for policy in timed)
-        }
-        self._saved_version = -1
+        self._images = {name: each for name, each in images.items() if any(policy.covers(name) for policy in timed)}
         self.warnings: list[str] = []
-        self.times: LastSeen = self._read() if self._images else {}
+        self.times: Times = self._read() if self._images else {}
 
-    def save(self, usage: Usage) -> None:
-        """Needs the lock."""
-        if usage.version == self._saved_version:
-            return
-        self._saved_version = usage.version
-        seconds, times = self._storage.now() / 1e9 if self._images else 0.0, {}
+    def save(self, used: Mapping[str, set[str]], now: float) -> None:
+        """Needs the lock. `used` are the digests in use, by repository."""
+        times = {}
         for name, images in self._images.items():
-            used, known = in_use(self._inventory, name, images, usage), self.times.get(name, {})
-            times[name] = {d: seconds if d in used else known.get(d, seconds) for _, d, _ in images}
+            known = self.times.get(name, {})
+            times[name] = {d: now if d in used[name] else known.get(d, now) for _, d, _ in images}
         if not times:
             if self._storage.exists(LAST_SEEN):
                 self._storage.remove(LAST_SEEN, layout.OWN)
@@ -59,10 +48,10 @@ class Sightings:
                 log.warning("There is no room for %s, so unusedFor starts counting afresh", LAST_SEEN)
         self.times = times
 
-    def _read(self) -> LastSeen:
+    def _read(self) -> Times:
         try:
             record = records.read_record(self._storage, LAST_SEEN, seen=dict)
-            times: LastSeen = record["seen"] if record else {}
+            times: Times = record["seen"] if record else {}
             if all(isinstance(seen, dict) and all(map(records.is_time, seen.values())) for seen in times.values()):
                 return times
         except Refused as refusal:

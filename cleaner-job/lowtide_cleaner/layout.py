@@ -1,21 +1,17 @@
-"""Where distribution keeps things, relative to the root of its storage, and what names it accepts."""
+"""Where distribution keeps things, relative to the root of its storage."""
 
 import re
 from sys import intern
 from typing import Final, NamedTuple
+
+from lowtide.image_names import is_digest, is_repository, is_tag
 
 V2 = "docker/registry/v2"
 BLOBS = f"{V2}/blobs"
 REPOSITORIES = f"{V2}/repositories"
 OWN = "lowtide"
 
-DIGEST_PATTERN = "sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}"
-TAG_PATTERN = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 ALGORITHMS = ("sha256", "sha384", "sha512")
-is_digest = re.compile(DIGEST_PATTERN).fullmatch
-is_tag = re.compile(TAG_PATTERN).fullmatch
-_COMPONENT = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-is_repository = re.compile(f"{_COMPONENT}(?:/{_COMPONENT})*").fullmatch
 is_upload = re.compile("[A-Za-z0-9][A-Za-z0-9_.=-]*").fullmatch
 
 TAG: Final = "tag"

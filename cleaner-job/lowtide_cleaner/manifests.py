@@ -6,7 +6,7 @@ import re
 from sys import intern
 from typing import Any, NamedTuple
 
-from lowtide_cleaner.layout import DIGEST_PATTERN, is_digest
+from lowtide.image_names import DIGEST_PATTERN, is_digest
 
 # Twice what distribution accepts in a push.
 MAX_MANIFEST_BYTES = 8 << 20
@@ -32,8 +32,9 @@ _USUAL_KEYS = _FIELDS | {"schemaVersion", "mediaType", "digest", "size", "annota
 _HASHES = {"sha256": hashlib.sha256, "sha384": hashlib.sha384, "sha512": hashlib.sha512}
 # BuildKit's cache is an index whose entries are layers and a config.
 _NOT_A_MANIFEST = re.compile("layer|rootfs|config").search
-# cosign's `sha256-<hex>.sig` and the like, and the OCI fallback's bare `sha256-<hex>`.
-_REFERRER_TAG = re.compile(r"sha256-([0-9a-f]{64})(?:\.[a-z]+)?").fullmatch
+SIGNATURE_SUFFIXES = (".sig", ".att", ".sbom")
+# The OCI fallback's bare `sha256-<hex>`, and `sha256-<hex>.sig` and the like. cosign can put any prefix before its own.
+_REFERRER_TAG = re.compile(r"(.*)sha256-([0-9a-f]{64})(\.[a-z]+)?").fullmatch
 
 
 class Manifest(NamedTuple):
@@ -78,7 +79,7 @@ def parse(digest: str, data: bytes) -> Manifest | Unreadable:
 def subject_of_tag(tag: str) -> str:
     """The digest that a referrer's tag is named after, or ""."""
     match = _REFERRER_TAG(tag) if len(tag) > 70 else None
-    return f"sha256:{match[1]}" if match else ""
+    return f"sha256:{match[2]}" if match and (not match[1] or match[3] in SIGNATURE_SUFFIXES) else ""
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

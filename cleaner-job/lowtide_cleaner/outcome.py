@@ -2,15 +2,24 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from lowtide import logs
 from lowtide.errors import EXIT_DAMAGE, LowtideError, Refused
-from lowtide.units import format_bytes, format_count
+from lowtide.units import first_few, format_bytes, format_count, format_time
 from lowtide_cleaner.inventory import Damage
 from lowtide_cleaner.planning.plan import Candidate
 from lowtide_cleaner.storage import Capacity
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.quarantine.holdings import Image
+
+
+def purge_command() -> str:
+    return "`lowtide job -- purge --yes`" if logs.in_pod() else "`lowtide purge`"
 
 
 def _new_name() -> str:
@@ -25,14 +34,21 @@ class Outcome:
     removed: list[Candidate] = field(default_factory=list)
     # Planned to go, but needed after all.
     spared: list[Candidate] = field(default_factory=list)
+    # What earlier runs had removed, and this one brought back.
+    restored: list["Image"] = field(default_factory=list)
     freed: int = 0
+    # By all runs, and when the last of it is due.
     held: int = 0
+    held_until: float = 0.0
     # Whether the journal had room for only part of the plan.
     partial: bool = False
     window_seconds: float = 0.0
     damage: list[Damage] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     capacity: Capacity | None = None
+
+    def note_damage(self, damage: Iterable[Damage]) -> None:
+        self.damage = list(dict.fromkeys([*self.damage, *damage]))
 
     @contextmanager
     def catching(self) -> Iterator[None]:
@@ -69,11 +85,16 @@ class Outcome:
 
     @property
     def message(self) -> str:
+        names = first_few([image.name for image in self.restored])
+        restored = f" Restored from quarantine, as needed: {names}." if names else ""
         if self.error:
-            return str(self.error)
+            return f"{self.error}{restored}"
         text = f"Removed {format_count(len(self.removed), 'image')} and freed {format_bytes(self.freed)}."
         if self.held:
-            text += f" {format_bytes(self.held)} is held for undo."
+            text += f" {format_bytes(self.held)} is held for undo"
+            text += f" until {format_time(self.held_until)}" if self.held_until > time.time() else ""
+            text += f"; {purge_command()} frees it now."
+        text += restored
         if self.spared:
             text += f" Spared {format_count(len(self.spared), 'image')} that came into use."
         if self.partial:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from lowtide.errors import Refused
-from lowtide.units import format_bytes, format_time
+from lowtide.units import format_bytes
 from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import Rules
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.run import Options, plan_for, plan_notes
+from lowtide_cleaner.quarantine.forecast import Forecast, forecast
+from lowtide_cleaner.quarantine.journal import Journal
+from lowtide_cleaner.quarantine.needs import find_needs
+from lowtide_cleaner.run import Options, plan_for, plan_notes, read_store
 from lowtide_cleaner.storage import Capacity, Storage
 from lowtide_cleaner.surroundings import Surroundings
 
@@ -27,6 +29,9 @@ class Preview:
     capacity: Capacity | None
     usage: Usage
     rules: Rules
+    forecast: Forecast = field(default_factory=Forecast)
+    # By kind of object, the bytes that would go without it.
+    kept_by: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     policies: list["Tally"] = field(default_factory=list)
 
@@ -36,23 +41,26 @@ class Preview:
 
 
 def preview(storage: Storage, surroundings: Surroundings, options: Options) -> Preview:
-    now = time.time_ns()
-    inventory, plan = plan_for(storage, surroundings, options, now)
+    now, damaged = time.time_ns(), None
+    try:
+        journals = Journal.find_all(storage)
+    except Refused as refusal:
+        journals, damaged = [], refusal
+    committed = [journal for journal in journals if journal.commit]
+    inventory = read_store(storage, surroundings, committed)
+    plan = plan_for(storage, surroundings, inventory, options, now)
     found = Preview(inventory, plan, storage.capacity(), surroundings.usage, surroundings.rules(options.cutoff(now)))
+    needs = find_needs(storage, committed, inventory, surroundings.usage)
+    found.forecast = forecast(storage, committed, needs, plan, options.undo_window, options.frees_expired)
     found.warnings += plan_notes(storage, found.plan)
     found.warnings += surroundings.warnings()
     if not options.allow_no_repositories:
         found.warn_of(brake.no_repositories(found.inventory, found.plan))
-    try:
-        found.warnings += map(_describe, Journal.find_all(storage))
-    except Refused as refusal:
-        found.warn_of(refusal)
+    found.warnings += [
+        f"Run {journal.run} is at work or was interrupted. "
+        f"Its quarantine ({format_bytes(journal.held_bytes())}) is not in this plan."
+        for journal in journals
+        if not journal.commit
+    ]
+    found.warn_of(damaged)
     return found
-
-
-def _describe(journal: Journal) -> str:
-    size = format_bytes(sum(item.size for item in journal.held().values()))
-    if not journal.commit:
-        return f"Run {journal.run} is at work or was interrupted. Its quarantine ({size}) is not in this plan."
-    due = format_time(journal.commit.keep_until)
-    return f"Run {journal.run} holds another {size} in quarantine, which the first cleanup after {due} frees."

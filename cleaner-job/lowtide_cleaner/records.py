@@ -11,9 +11,10 @@ from lowtide_cleaner.storage import Storage
 
 VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
+HISTORY = f"{layout.OWN}/history.json.gz"
 LAST_SEEN = f"{layout.OWN}/last-seen.json.gz"
 # A record's own numbers are times, and no date can be written past the year 9999.
-_LAST_TIME = 253_402_300_800
+LAST_TIME = 253_402_300_800
 
 
 def encode(path: str, record: dict[str, Any]) -> bytes:
@@ -52,7 +53,7 @@ def is_time(value: object) -> bool:
 
 
 def _is_sound(value: object, kind: type | tuple[type, ...]) -> bool:
-    return isinstance(value, kind) and (not isinstance(value, int | float) or 0 <= value < _LAST_TIME)
+    return isinstance(value, kind) and (not isinstance(value, int | float) or 0 <= value < LAST_TIME)
 
 
 def unreadable(storage: Storage, path: str) -> Refused:

@@ -1,18 +1,21 @@
 """Plans and outcomes, as JSON and as text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lowtide.logs import printable
-from lowtide.units import format_bytes, format_count
+from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner.inventory import Damage
 from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG, UPLOAD
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.outcome import Outcome, purge_command
 from lowtide_cleaner.planning.plan import Candidate, Plan
 from lowtide_cleaner.storage import Capacity
 
 if TYPE_CHECKING:
     from lowtide_cleaner.planning.retention import Tally
+    from lowtide_cleaner.preview import Preview
+    from lowtide_cleaner.quarantine.forecast import Forecast
+    from lowtide_cleaner.quarantine.holdings import Image
 
 _LEFTOVERS = {
     BLOB: "unused blob",
@@ -41,7 +44,8 @@ def candidate_json(candidate: Candidate) -> dict[str, Any]:
     return fields | {"owner": candidate.owner and candidate.owner._asdict()}
 
 
-def plan_json(plan: Plan, capacity: Capacity | None, warnings: Sequence[str]) -> dict[str, Any]:
+def plan_json(found: "Preview") -> dict[str, Any]:
+    plan, ahead = found.plan, found.forecast
     return {
         "candidates": [candidate_json(candidate) for candidate in plan.candidates],
         "leftovers": [
@@ -50,10 +54,14 @@ def plan_json(plan: Plan, capacity: Capacity | None, warnings: Sequence[str]) ->
             if plan.leftovers[kind]
         ],
         "reclaimableBytes": plan.bytes,
+        "freedBytes": plan.bytes - ahead.holds + ahead.frees_earlier,
+        "heldBytes": ahead.holds + ahead.holds_earlier,
+        "restored": [image._asdict() for image in ahead.restores],
+        "keptBy": [{"kind": kind, "bytes": size} for kind, size in found.kept_by.items()],
         "damage": [damage._asdict() for damage in plan.damage],
         "unknown": plan.unknown,
-        "storage": capacity_json(capacity),
-        "warnings": warnings,
+        "storage": capacity_json(found.capacity),
+        "warnings": found.warnings,
     }
 
 
@@ -97,6 +105,8 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
         "spared": [candidate_json(candidate) for candidate in outcome.spared],
         "freedBytes": outcome.freed,
         "heldBytes": outcome.held,
+        "heldUntil": format_time(outcome.held_until) if outcome.held else None,
+        "restored": [image._asdict() for image in outcome.restored],
         "windowSeconds": round(outcome.window_seconds, 3),
         "damage": [damage._asdict() for damage in outcome.damage],
         "unknown": outcome.unknown,
@@ -104,21 +114,46 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def plan_text(plan: Plan, capacity: Capacity | None = None) -> str:
+def forecast_text(plan: Plan, ahead: "Forecast") -> str:
+    """What follows "would remove…"."""
+    freed = f"free {format_bytes(plan.bytes - ahead.holds)}"
+    if not ahead.seconds:
+        return f"and {freed}."
+    return (
+        f"{freed}, and hold {format_bytes(ahead.holds)} for undo for {format_duration(ahead.seconds)}. "
+        f"{purge_command()} frees that sooner."
+    )
+
+
+def plan_text(
+    plan: Plan, ahead: "Forecast", capacity: Capacity | None = None, kept_by: Mapping[str, int] | None = None
+) -> str:
+    keepers = [(kind, format_bytes(size)) for kind, size in (kept_by or {}).items()]
     leftovers = [
         format_count(count, noun) + (f" ({format_bytes(size)})" if (size := plan.leftover_bytes[kind]) else "")
         for kind, noun in _LEFTOVERS.items()
         if (count := plan.leftovers[kind])
     ]
     going = [format_count(len(plan.candidates), "image")] * bool(plan.candidates) + leftovers
-    total = f"A run would remove {', '.join(going)}, and free {format_bytes(plan.bytes)}."
+    total = f"A run would remove {', '.join(going)}, {forecast_text(plan, ahead)}" if going else "Nothing to remove."
+    if ahead.frees_earlier:
+        total += f"\nIt would free {format_bytes(ahead.frees_earlier)} that earlier runs hold."
+    if ahead.holds_earlier:
+        total += f"\nEarlier runs hold {format_bytes(ahead.holds_earlier)} for undo; {purge_command()} frees it now."
     parts = [
         capacity_text(capacity),
+        table(("USED BY", "ALONE KEEPS"), keepers) if keepers else "",
         candidates_text(plan.candidates),
+        _restores_text(ahead.restores),
         *_findings(plan.damage, plan.unknown),
-        total if going else "Nothing to remove.",
+        total,
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _restores_text(images: Sequence["Image"]) -> str:
+    names = [image.name for image in images]
+    return _first_of("Needed, so a run would restore from quarantine:", names, _LISTED_RETAINED) if names else ""
 
 
 def outcome_text(outcome: Outcome) -> str:

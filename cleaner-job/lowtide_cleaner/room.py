@@ -1,6 +1,5 @@
 """Getting by on a full disk, which is the usual reason for a run."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from lowtide.errors import Refused
@@ -21,12 +20,10 @@ _ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 _BYTES_PER_ITEM = 100
 
 
-def is_short(storage: Storage, of: Collection[Item] = ()) -> bool:
-    """Whether there is too little room for a run, with as much to spare as the items take: a folder and a file each."""
+def is_short(storage: Storage, size: int = 0, items: int = 0) -> bool:
+    """Whether there is too little room for a run, with that much to spare. An item takes a folder and a file."""
     room = storage.room()
-    return room is not None and (
-        room.bytes < LEAST.bytes + sum(item.size for item in of) or room.inodes < LEAST.inodes + 2 * len(of)
-    )
+    return room is not None and (room.bytes < LEAST.bytes + size or room.inodes < LEAST.inodes + 2 * items)
 
 
 def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
@@ -41,11 +38,13 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
     return plan
 
 
-def storage_full(storage: Storage, freed: int) -> Refused:
+def storage_full(storage: Storage, freed: int, held: int = 0) -> Refused:
     room = storage.room() or Room(0, 0)
     lacks = [format_bytes(_ASKED.bytes - room.bytes)] * (room.bytes < _ASKED.bytes)
     lacks += [format_count(_ASKED.inodes - room.inodes, "inode")] * (room.inodes < _ASKED.inodes)
     so_far = f" The {format_bytes(freed)} that this run has freed is not enough." if freed else ""
+    if held:
+        so_far += f" {format_bytes(held)} is held for undo, which `lowtide purge` frees."
     return Refused(
         "StorageFull",
         f"{storage.location} has no room for a journal, without which no image can go safely. Free "

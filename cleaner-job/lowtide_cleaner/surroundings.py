@@ -1,8 +1,10 @@
 """What a run needs from the world around the storage. This is the version without a cluster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from lowtide.errors import Refused
 from lowtide.window import Phase
+from lowtide_cleaner import records
 from lowtide_cleaner.canary import TRIES, Ask, Canary, caching
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.planning.plan import Plan
@@ -19,6 +21,7 @@ class Surroundings:
     ) -> None:
         self.usage = Usage()
         self._judge, self._url, self._ask, self._confirm = judge, url, ask, confirm
+        self._belongs_to_cluster = False
 
     @property
     def takes_writes(self) -> bool:
@@ -35,12 +38,22 @@ class Surroundings:
     def enter(self, phase: Phase) -> None:
         """Tells others of the phase."""
 
+    def identify(self, storage: Storage) -> None:
+        """Finds out whose the store is, and refuses if it is another's."""
+        self._belongs_to_cluster = storage.exists(records.CLUSTER)
+
     def preflight(self, storage: Storage) -> None:
         if self._ask and Canary(storage, self._url).is_cached([self._ask] * TRIES):
             raise caching(self._url)
 
-    def read_usage(self, inventory: Inventory) -> None:
-        """Fills `usage`."""
+    def read_usage(self, inventory: Inventory, held: Mapping[str, Collection[str]]) -> None:
+        """Fills `usage`. `held` are the tags in quarantine, by repository."""
+
+    def doubt_of_use(self, repositories: Sequence[str]) -> Refused | None:
+        """Why `usage` may leave out images of these repositories."""
+        if not (repositories and self._belongs_to_cluster):
+            return None
+        return Refused("ClusterUnreadable", "A cluster uses this store, and only its own runs can see what it needs.")
 
     def refresh_usage(self, thorough: bool) -> None:
         """Brings `usage` up to date: nearly, or if `thorough`, to a moment after this call began."""
@@ -58,6 +71,10 @@ class Surroundings:
     def approve(self, plan: Plan) -> bool:
         """Raises if the plan must not go ahead. Returns whether time has passed, so that it may be out of date."""
         return bool(plan.items) and self.confirm(plan)
+
+    def prune_platforms(self) -> bool:
+        """Deletes the platforms' own unused objects. Whether there were any, so that a new plan frees their images."""
+        return False
 
     def confirm(self, plan: Plan) -> bool:
         """Asks the user, if there is one to ask, and says whether it did."""
@@ -77,3 +94,6 @@ class Surroundings:
 
     def after_purge(self) -> None:
         """Lifts a barrier that had to stand until now."""
+
+    def finish(self) -> None:
+        """Writes what there was no room for before."""

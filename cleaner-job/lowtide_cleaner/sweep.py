@@ -9,11 +9,11 @@ from lowtide.units import format_count, format_duration
 from lowtide.window import Phase
 from lowtide_cleaner import survey
 from lowtide_cleaner.inventory import Damage, Inventory
-from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.last_check import check_before_purge
 from lowtide_cleaner.layout import BLOB, TAG, UPLOAD
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.progress import progress
+from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Guard
 from lowtide_cleaner.surroundings import Surroundings
 
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 _EARLY_LOOK_SECONDS = 2.0
 # A cluster that keeps naming new images must not hold the commit off for ever.
 _LAST_LOOKS = 3
+# While it settles, an image that comes into use is put back this soon.
+_POLL_SECONDS = 0.5
 
 
 class Sweep:
@@ -142,7 +144,11 @@ class Sweep:
 
     def _wait_until(self, moment: float, settle: float) -> None:
         with progress("Settling, seconds", round(settle)) as advance:
+            shown = 0
             while (left := moment - time.monotonic()) > 0:
                 self._guard()
-                time.sleep(min(left, 1.0))
-                advance(1)
+                advance((passed := round(settle - left)) - shown)
+                shown = passed
+                time.sleep(min(left, _POLL_SECONDS))
+                if self._usage_has_grown():
+                    self._restore()

@@ -8,15 +8,44 @@ kind: ClusterRole
 metadata:
   name: lowtide-cleaner
 rules:
-  # Finding references.
+  # Finding references, in Kubernetes' own kinds but Secrets. `lowtide init` adds the other groups that it finds.
   - apiGroups: [""]
-    resources: [pods, podtemplates, replicationcontrollers]
+    resources:
+      - configmaps
+      - limitranges
+      - namespaces
+      - persistentvolumeclaims
+      - persistentvolumes
+      - pods
+      - podtemplates
+      - replicationcontrollers
+      - resourcequotas
+      - serviceaccounts
+      - services
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [controllerrevisions, daemonsets, deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
+    verbs: [list, watch]
+  - apiGroups:
+      - admissionregistration.k8s.io
+      - apiregistration.k8s.io
+      - autoscaling
+      - certificates.k8s.io
+      - coordination.k8s.io
+      - flowcontrol.apiserver.k8s.io
+      - internal.apiserver.k8s.io
+      - networking.k8s.io
+      - node.k8s.io
+      - policy
+      - rbac.authorization.k8s.io
+      - resource.k8s.io
+      - scheduling.k8s.io
+      - storage.k8s.io
+      - storagemigration.k8s.io
+    resources: ["*"]
     verbs: [list, watch]
   # The kubevirt and camel-k profiles, whose kinds count as references even where they are not configured.
   - apiGroups: [kubevirt.io]

@@ -21,6 +21,7 @@ spec:
         - {name: Removed, type: integer, jsonPath: .status.imagesRemoved, description: Images removed}
         - {name: Freed, type: string, jsonPath: .status.freed}
         - {name: Window, type: string, jsonPath: .status.window, description: How long new work was postponed}
+        - {name: Held, type: string, jsonPath: .status.held, description: In quarantine for undo}
         - {name: Reason, type: string, jsonPath: .status.reason}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, jsonPath: .status.message, priority: 1}
@@ -62,9 +63,12 @@ spec:
                       state: {type: string, description: "Ready, NotReady or Terminating."}
                 imagesRemoved: {type: integer}
                 imagesSpared: {type: integer, description: Planned to go but needed after all.}
+                imagesRestored: {type: integer, description: Removed by earlier runs and needed again.}
                 freedBytes: {type: integer, format: int64}
                 freed: {type: string}
                 heldBytes: {type: integer, format: int64, description: In quarantine until the undo window ends.}
+                held: {type: string}
+                heldUntil: {type: string, format: date-time}
                 windowSeconds: {type: number}
                 window: {type: string}
                 storage:

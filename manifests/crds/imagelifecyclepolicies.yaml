@@ -40,6 +40,7 @@ spec:
               type: object
               x-kubernetes-preserve-unknown-fields: true
               required: [repositories]
+              # Fields are nullable for the same reason: a blank `tags:` that was pruned would select every tag.
               properties:
                 repositories:
                   description: Globs. `*` and `?` stay within a path segment, and `**` crosses segments.
@@ -55,6 +56,7 @@ spec:
                 tags:
                   description: Globs of the tags that it selects. Without it, all.
                   type: array
+                  nullable: true
                   minItems: 1
                   maxItems: 100
                   items:
@@ -66,15 +68,18 @@ spec:
                 labels:
                   description: It selects only images that have all of these, as config labels or manifest annotations.
                   type: object
+                  nullable: true
                   # A label without a value would be pruned too, and the policy would select more.
                   additionalProperties: {type: string, nullable: true}
                 keepLast:
                   description: Keeps this many of the newest images that it selects, in each repository.
                   type: integer
+                  nullable: true
                   minimum: 1
                 ttl:
                   description: Keeps an image this long after its push.
                   type: string
+                  nullable: true
                   maxLength: 40
                   x-kubernetes-validations:
                     - rule: self.matches('^([0-9]{1,9}([.][0-9]+)? ?(ms|[wdhms]) ?)+$') && self.matches('[1-9]')
@@ -82,6 +87,7 @@ spec:
                 unusedFor:
                   description: Keeps an image this long after a run last saw it in use.
                   type: string
+                  nullable: true
                   maxLength: 40
                   x-kubernetes-validations:
                     - rule: self.matches('^([0-9]{1,9}([.][0-9]+)? ?(ms|[wdhms]) ?)+$') && self.matches('[1-9]')
@@ -89,6 +95,7 @@ spec:
                 keepTags:
                   description: Globs of selected tags that never expire.
                   type: array
+                  nullable: true
                   maxItems: 100
                   items:
                     type: string
@@ -99,18 +106,22 @@ spec:
                 deleteUntagged:
                   description: Whether manifests without a tag expire too, once `ttl` and `unusedFor` agree.
                   type: boolean
+                  nullable: true
                 expireAction:
                   description: Purge removes what has expired. Retain only reports it.
                   type: string
+                  nullable: true
                   enum: [Purge, Retain]
                   default: Purge
                 priority:
-                  description: Of the policies that select an image, the highest decides, then the smallest name.
+                  description: Of the policies that select an image, the highest decide. Equal ones add up.
                   type: integer
+                  nullable: true
                   default: 0
                 suspend:
                   description: Turns it off, so that it neither expires nor protects anything.
                   type: boolean
+                  nullable: true
             status:
               description: As of the last run's plan.
               type: object

@@ -19,8 +19,25 @@ kind: ClusterRole
 metadata:
   name: lowtide-reader
 rules:
+  # The cluster's identity.
   - apiGroups: [""]
-    resources: [pods, podtemplates, replicationcontrollers]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  # Kubernetes' own kinds but Secrets. `lowtide doctor` prints the command that adds this cluster's other groups.
+  - apiGroups: [""]
+    resources:
+      - configmaps
+      - limitranges
+      - namespaces
+      - persistentvolumeclaims
+      - persistentvolumes
+      - pods
+      - podtemplates
+      - replicationcontrollers
+      - resourcequotas
+      - serviceaccounts
+      - services
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [controllerrevisions, daemonsets, deployments, replicasets, statefulsets]
@@ -28,7 +45,25 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: [list, watch]
-  # The built-in profiles. Add your extra kinds and those of your own profiles.
+  - apiGroups:
+      - admissionregistration.k8s.io
+      - apiregistration.k8s.io
+      - autoscaling
+      - certificates.k8s.io
+      - coordination.k8s.io
+      - flowcontrol.apiserver.k8s.io
+      - internal.apiserver.k8s.io
+      - networking.k8s.io
+      - node.k8s.io
+      - policy
+      - rbac.authorization.k8s.io
+      - resource.k8s.io
+      - scheduling.k8s.io
+      - storage.k8s.io
+      - storagemigration.k8s.io
+    resources: ["*"]
+    verbs: [list, watch]
+  # The built-in profiles.
   - apiGroups: [virtualization.deckhouse.io]
     resources: [clustervirtualimages, virtualdisks, virtualimages]
     verbs: [list, watch]

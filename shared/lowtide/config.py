@@ -1,14 +1,25 @@
 """The one config file of the CLI, the Job and the webhook."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from lowtide import defaults, documents
 from lowtide.documents import Duration, Model
 from lowtide.kinds import KindName
 from lowtide.policies import Policy, named_once
+from lowtide.units import parse_duration
 from lowtide.urls import registry_url
 
 
@@ -98,13 +109,21 @@ class RegistryConfig(Model):
     workload: str | None = Field(None, pattern=f"^({_DNS_LABEL}/)?deployment/[a-z0-9][-a-z0-9.]*$")
 
 
+def _undo_window(value: object) -> float | str:
+    try:
+        return defaults.AUTO if value == defaults.AUTO else parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or write auto") from None
+
+
 class GcConfig(Model):
     mode: Literal["Online", "ReadOnly"] = "Online"
     min_age: Duration = defaults.MIN_AGE
     drain_timeout: Duration = 1800
     settle: Duration = defaults.SETTLE
     timeout: Duration = defaults.TIMEOUT
-    undo_window: Duration = 0
+    undo_window: Annotated[float | Literal["auto"], BeforeValidator(_undo_window)] = defaults.AUTO
+    keep_after_use: Duration = defaults.KEEP_AFTER_USE
     max_delete_percent: float = Field(defaults.MAX_DELETE_PERCENT, ge=0, le=100, strict=True)
     lease_duration: Duration = 60
     restart_timeout: Duration = 120
@@ -125,9 +144,25 @@ class OtherCluster(Model):
     context: str | None = None
 
 
+def _ignorable(name: str) -> str:
+    if not re.fullmatch(r"([-a-z0-9]+|\*(?=\.))(\.[-a-z0-9]+)*", name):
+        raise ValueError(f"{name[:40]!r} is not PLURAL.GROUP or *.GROUP; see `kubectl api-resources -o name`")
+    if name == "pods":
+        raise ValueError("Pods are always read; take them out")
+    return name
+
+
 class ReferencesConfig(Model):
     extra_kinds: tuple[KindName, ...] = ()
+    ignore_kinds: tuple[Annotated[str, AfterValidator(_ignorable)], ...] = ()
     clusters: tuple[OtherCluster, ...] = ()
+
+    @field_validator("clusters")
+    @classmethod
+    def _named_once(cls, clusters: tuple[OtherCluster, ...]) -> tuple[OtherCluster, ...]:
+        if len({other.name for other in clusters}) < len(clusters):
+            raise ValueError("two clusters have the same name; rename one")
+        return clusters
 
 
 class Config(Model):

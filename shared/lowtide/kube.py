@@ -33,6 +33,8 @@ PAGE_SIZE = 500
 MAX_PAGE_BYTES = 8 << 20
 # Pauses between tries of a read: together long enough for an API server to restart.
 _RETRY_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
+# A run watches every kind.
+_MOST_CONNECTIONS = 2048
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 T = TypeVar("T")
@@ -54,7 +56,7 @@ class Kube:
     """One cluster. Safe to share between threads."""
 
     def __init__(self, configuration: Any, namespace: str, fix: str | None = None) -> None:
-        configuration.connection_pool_maxsize = 64
+        configuration.connection_pool_maxsize = _MOST_CONNECTIONS
         self._configuration = configuration
         self._pool: urllib3.PoolManager = rest.RESTClientObject(configuration).pool_manager
         self._skew = 0.0
@@ -148,21 +150,27 @@ class Kube:
         versions = [replace(resource, api_version=entry["groupVersion"]) for entry in (group or {}).get("versions", [])]
         return next(filter(self.serves, versions), None)
 
-    def pages(self, resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Page]:
-        """A consistent list, to the last page or an ApiError. The server makes a page while the last one is used."""
+    def pages(
+        self, resource: Resource, namespace: str | None = None, versioned: bool = True, **query: Any
+    ) -> Iterator[Page]:
+        """A consistent list, to the last page or an ApiError. The server makes a page while the last one is used.
+
+        The list of a kind that can't be watched need not be `versioned`.
+        """
 
         def fetch(limit: int, token: str | None) -> Page:
-            return self._retried(partial(self._page, resource.path(namespace), limit, {"continue": token, **query}))
+            path = resource.path(namespace)
+            return self._retried(partial(self._page, path, limit, {"continue": token, **query}, versioned))
 
         page = fetch(PAGE_SIZE, None)
         while page.token:
             fitting = len(page) * MAX_PAGE_BYTES // 2 // page.size if len(page) else PAGE_SIZE
-            following = _in_background(partial(fetch, min(max(fitting, 1), PAGE_SIZE), page.token))
+            following = in_background(partial(fetch, min(max(fitting, 1), PAGE_SIZE), page.token))
             yield page
             page = following.result()
         yield page
 
-    def _page(self, path: str, limit: int, query: Object) -> Page:
+    def _page(self, path: str, limit: int, query: Object, versioned: bool) -> Page:
         """A page that turns out too large is dropped, and asked for again with fewer items."""
         while True:
             with self._stream(path, REQUEST_SECONDS, {"limit": limit, **query}) as response:
@@ -171,7 +179,7 @@ class Kube:
                     break
             limit = max(limit // 8, 1)
         try:
-            return Page.of(data)
+            return Page.of(data, versioned)
         except ValueError:
             raise ApiError(0, f"The API server's answer for {path} is cut short or is not a list.") from None
 
@@ -272,7 +280,7 @@ class Kube:
         return ApiError(0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. {self._fix}")
 
 
-def _in_background(work: Callable[[], T]) -> Future[T]:
+def in_background(work: Callable[[], T]) -> Future[T]:
     """Unlike a pool's thread, this one does not hold up an exit while the server hangs."""
     future: Future[T] = Future()
 

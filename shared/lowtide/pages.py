@@ -35,7 +35,7 @@ class Page:
     size: int
 
     @classmethod
-    def of(cls, data: bytes) -> "Page":
+    def of(cls, data: bytes, versioned: bool = True) -> "Page":
         """Raises ValueError unless it is a whole list."""
         items: Sequence[msgspec.Raw | bytes]
         try:
@@ -47,9 +47,9 @@ class Page:
                     items = [json.dumps(item).encode() for item in parsed]
                 case _:
                     raise
-        if not meta.get("resourceVersion"):
+        if versioned and not meta.get("resourceVersion"):
             raise ValueError("it has no resourceVersion")
-        return cls(items, meta["resourceVersion"], meta.get("continue"), len(data))
+        return cls(items, meta.get("resourceVersion", ""), meta.get("continue"), len(data))
 
     def __len__(self) -> int:
         return len(self._items)

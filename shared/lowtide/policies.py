@@ -1,22 +1,25 @@
 """Retention policies, as an ImageLifecyclePolicy or the config file states them."""
 
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from lowtide import documents
 from lowtide.documents import Model
 from lowtide.errors import ConfigError
-from lowtide.globs import compile_globs
+from lowtide.globs import example_of, glob_matcher
+from lowtide.image_names import is_repository, is_tag
 from lowtide.resources import POLICIES
 from lowtide.units import parse_duration
 
 # The CRD states the same limits.
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 255
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def parse_lifetime(value: object) -> float:
@@ -26,12 +29,16 @@ def parse_lifetime(value: object) -> float:
     return seconds
 
 
-def _glob(characters: str, example: str) -> AfterValidator:
+def _glob(characters: str, is_name: Callable[[str], object], example: str) -> AfterValidator:
     """A pattern that can match nothing, such as a regular expression, would protect nothing."""
 
     def check(pattern: str) -> str:
         if len(pattern) > _LONGEST_PATTERN or not re.fullmatch(f"[{characters}*?-]+", pattern):
             raise ValueError(f"{pattern[:40]!r} is not a glob such as {example}")
+        if not is_name(example_of(pattern)):
+            raise ValueError(
+                f"{pattern[:40]!r} can match no name that a registry takes; write a glob such as {example}"
+            )
         return pattern
 
     return AfterValidator(check)
@@ -46,10 +53,10 @@ def _not_empty(patterns: tuple[str, ...]) -> tuple[str, ...]:
 _Lifetime = Annotated[float, BeforeValidator(parse_lifetime)]
 _Name = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 _Repositories = Annotated[
-    tuple[Annotated[str, _glob("a-z0-9._/", "ci/** (in lower case, without a host or a tag)")], ...],
+    tuple[Annotated[str, _glob("a-z0-9._/", is_repository, "ci/** (in lower case, without a host or a tag)")], ...],
     Field(max_length=_MOST_PATTERNS),
 ]
-_Tags = Annotated[tuple[Annotated[str, _glob("A-Za-z0-9._", "pr-*")], ...], Field(max_length=_MOST_PATTERNS)]
+_Tags = Annotated[tuple[Annotated[str, _glob("A-Za-z0-9._", is_tag, "pr-*")], ...], Field(max_length=_MOST_PATTERNS)]
 
 
 class PolicySpec(Model):
@@ -65,30 +72,48 @@ class PolicySpec(Model):
     priority: StrictInt = 0
     suspend: StrictBool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_blank_fields(cls, spec: Any) -> Any:
+        """`tags:` with its only entry commented out must not read as "all tags"."""
+        if blank := _blank_in(spec):
+            raise ValueError(f"`{blank[0][:40]}:` has no value; give it one, or take the line out")
+        return spec
+
 
 class Policy(PolicySpec):
     name: _Name
 
     @cached_property
-    def _patterns(self) -> tuple[re.Pattern[str], ...]:
-        return tuple(map(compile_globs, (self.repositories, self.tags or ["*"], self.keep_tags)))
+    def _matchers(self) -> tuple[Callable[[str], bool], ...]:
+        return tuple(map(glob_matcher, (self.repositories, self.tags or (), self.keep_tags)))
+
+    @property
+    def is_shield(self) -> bool:
+        """With neither rules nor keep lists, it keeps all that it selects."""
+        return not (self.keep_last or self.ttl or self.unused_for or self.delete_untagged or self.keep_tags)
+
+    def with_patterns(self, field: str, patterns: Iterable[str]) -> "Policy":
+        fields: dict[str, Any] = {name: getattr(self, name) for name in Policy.model_fields}
+        fields[field] = (*fields[field], *patterns)
+        return Policy.model_construct(**fields)
 
     def covers(self, repository: str) -> bool:
-        return bool(self._patterns[0].fullmatch(repository))
+        return self._matchers[0](repository)
 
     def selects(self, tag: str | None) -> bool:
         """One that names tags speaks of untagged manifests only if it says that they go."""
-        return bool(self._patterns[1].fullmatch(tag)) if tag else self.delete_untagged or not self.tags
+        return not self.tags or (self._matchers[1](tag) if tag else self.delete_untagged)
 
     def keeps(self, tag: str) -> bool:
-        return bool(self._patterns[2].fullmatch(tag))
+        return self._matchers[2](tag)
 
     def has_rule_for(self, tag: str | None) -> bool:
         return bool(self.keep_last or self.ttl or self.unused_for) if tag else self.delete_untagged
 
 
 def in_force(policies: Iterable[Policy]) -> list[Policy]:
-    """The first that selects an image decides on it."""
+    """The highest priority first."""
     return sorted((policy for policy in policies if not policy.suspend), key=lambda p: (-p.priority, p.name))
 
 
@@ -113,8 +138,21 @@ class _PolicyObject(Model):
 
 def policy_of(obj: Any, source: str) -> Policy:
     """Raises a ConfigError that names the field."""
-    checked = documents.validate(_PolicyObject, obj, source)
+    checked = documents.validate(_PolicyObject, as_applied(obj), source)
     return Policy.model_construct(name=checked.metadata.name, **dict(checked.spec))
+
+
+def as_applied(obj: Any) -> Any:
+    """With the blank fields of the file that was applied. kubectl sends such a field as one to remove."""
+    try:
+        applied = json.loads(obj["metadata"]["annotations"][_LAST_APPLIED])["spec"]
+        return obj | {"spec": dict.fromkeys(_blank_in(applied)) | obj["spec"]}
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return obj
+
+
+def _blank_in(spec: Any) -> list[str]:
+    return [str(key) for key, value in spec.items() if value is None] if isinstance(spec, dict) else []
 
 
 def read_policy_file(path: Path) -> list[Any]:

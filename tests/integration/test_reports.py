@@ -147,7 +147,7 @@ def steps_to_collect(root, repository, count):
     images.age(root, 7200)
     surroundings, outcome, steps = Surroundings(delete_unused), Outcome(), 0
     used = [f"{repository}:v{number}" for number in range(0, count, 2)]
-    surroundings.read_usage = lambda inventory: vars(surroundings).update(usage=usage_of(inventory, *used))
+    surroundings.read_usage = lambda inventory, held: vars(surroundings).update(usage=usage_of(inventory, *used))
 
     def count_step(frame, *_):
         nonlocal steps

@@ -17,6 +17,7 @@ def test_a_held_run_is_undone_and_an_interrupted_one_rolled_back(sample, cluster
     if registry.bucket:
         registry.bucket.upload(registry.root)
     lowtide.config["policies"] = [{"name": "idle", "repositories": ["ci/*"], "unusedFor": "5000w"}]
+    lowtide.use_defaults()
     cluster.api.create(objects.pod("user", f"{registry.host}/cvi/interrupted:v1"))
     images.assert_gone(registry, "cvi/held:v1", "cvi/interrupted:v1")
 

@@ -16,8 +16,8 @@ import yaml
 
 from lowtide.config import StorageConfig
 from lowtide.postponement import NOTICE
-from lowtide_cleaner.journal import Commit, Journal
 from lowtide_cleaner.opening import open_storage
+from lowtide_cleaner.quarantine.journal import Commit, Journal
 from testbed import images, objects
 from testbed.processes import environment
 from testbed.product import LEASE, Result, config_for, phase
@@ -142,7 +142,7 @@ class Scenario:
         self.store, self._folder, self._cluster, self._offline = store, folder, cluster, offline
         self.config = config_for() | {
             "registry": store.config,
-            "gc": {"minAge": store.min_age, "settle": "0s", "drainTimeout": "20s"} | gc,
+            "gc": {"minAge": store.min_age, "settle": "0s", "drainTimeout": "20s", "undoWindow": "0s"} | gc,
         }
         self.kubeconfig = cluster.kubeconfig_for("lowtide-cleaner") if cluster else os.devnull
         self._counters = (api_writes,) if cluster else (store.counter,)
@@ -204,6 +204,8 @@ class Scenario:
     def state(self):
         """The store. Runs differ in their names and their items' numbers, so quarantines count by content."""
         files = self.store.snapshot()
+        # It holds times.
+        files.pop("lowtide/history.json.gz", None)
         runs = {path: files.pop(path) for path in list(files) if re.match("lowtide/runs/.", path)}
         held = sorted(content for path, content in runs.items() if re.search("/quarantine/.*[^/]$", path))
         records = sorted(path.split("/", 3)[3] for path in runs if "/quarantine/" not in path)
@@ -249,8 +251,9 @@ class Scenario:
         prepare = self._preparation(stage)
         prepare()
         writes = self.trace().expect(0).writes
-        whole = stage in ("run", "expiry")
-        numbers = [number for number, write in enumerate(writes) if whole or write.phase == "Recovering"]
+        # A purge that was cut off is finished only once the plan shows that nothing needs it.
+        phases = {"roll-back": ["Recovering"], "finish": ["Recovering", "Planning"]}.get(stage)
+        numbers = [number for number, write in enumerate(writes) if not phases or write.phase in phases]
         points = [Point(number, side) for number in numbers for side in ("before", "after")]
         if sample:
             points = random.Random(f"{stage} {self.config['gc'].get('undoWindow')}").sample(

@@ -230,6 +230,8 @@ class Controller:
         status = {"phase": phase, "conditions": [ready]}
         if published and obj["kind"] != "VirtualDisk":
             status["target"] = {"registryURL": f"{self._registry.host}/{objects.image_of(obj)}"}
+            if obj["spec"].get("storage", "ContainerRegistry") != "ContainerRegistry":
+                status["target"]["persistentVolumeClaimName"] = f"vi-{objects.uid(obj)}"
         if status != obj.get("status"):
             self.writes[obj["metadata"]["name"]] += 1
             self._api.put_status(obj, status)

@@ -83,7 +83,18 @@ def layer(seed, size=256):
     return Blob(gzip.compress(archive.getvalue(), 1, mtime=0), "application/vnd.oci.image.layer.v1.tar+gzip")
 
 
-def image(seed, layers=1, *, base=(), size=256, docker=False, architecture="amd64", labels=None, annotations=None):
+def image(
+    seed,
+    layers=1,
+    *,
+    base=(),
+    size=256,
+    docker=False,
+    architecture="amd64",
+    labels=None,
+    annotations=None,
+    created=None,
+):
     """The same seed gives the same bytes. `layers` is a count or a list; `base` holds shared layers to go first."""
     own = [layer(f"{seed}/{n}", size) for n in range(layers)] if isinstance(layers, int) else layers
     blobs = (*base, *own)
@@ -93,11 +104,19 @@ def image(seed, layers=1, *, base=(), size=256, docker=False, architecture="amd6
         "config": {"Env": [f"SEED={seed}"], "Labels": labels or {}},
         "rootfs": {"type": "layers", "diff_ids": [digest_of(gzip.decompress(blob.data)) for blob in blobs]},
     }
+    settings |= {"created": created} if created else {}
     config = Blob(_json(settings), "application/vnd.oci.image.config.v1+json")
     if docker:
         config = Blob(config.data, "application/vnd.docker.container.image.v1+json")
         blobs = tuple(Blob(blob.data, "application/vnd.docker.image.rootfs.diff.tar.gzip") for blob in blobs)
     return _manifest(DOCKER_MANIFEST if docker else OCI_MANIFEST, config, blobs, annotations=annotations)
+
+
+def chart(name, version):
+    """Laid out as Helm pushes one."""
+    config = Blob(_json({"name": name, "version": version}), "application/vnd.cncf.helm.config.v1+json")
+    content = Blob(layer(f"{name} {version}").data, "application/vnd.cncf.helm.chart.content.v1.tar+gzip")
+    return _manifest(OCI_MANIFEST, config, (content,))
 
 
 def index(*children, docker=False, subject=None, annotations=None):

@@ -1,8 +1,11 @@
 """Stores as plain data, for tests of the planning that need no disk."""
 
+from lowtide.profiles import Profile
 from lowtide_cleaner import survey
 from lowtide_cleaner.inventory import Inventory, Link, Stat
 from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.planning import brake
+from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import Rules, Verdict
@@ -22,10 +25,15 @@ def delete_unused(inventory, repository):
 def usage_of(inventory, *references):
     """As if a Pod ran each of the images."""
     usage = Usage()
-    finder = References(inventory.repositories, usage)
+    finder = References({name: each.tags for name, each in inventory.repositories.items()}, usage)
     for reference in references:
         finder.add_object("Pod", objects.pod("user", f"registry.invalid/{reference}"))
     return usage
+
+
+def too_many(plan, percent):
+    """The brake, in a cluster without objects and with a profile for every repository."""
+    return brake.too_many(plan, percent, Ownership([Profile(name="any", repositories=("**",))], Usage()))
 
 
 class Store:

@@ -78,6 +78,10 @@ class Provisioned(Builder):
         built = self.in_state("Ready", "Ready")
         return built.with_(status={"target": {"registryURL": registry_url}}) if registry_url else built
 
+    def on_claim(self):
+        """Its data is where a `storage` of PersistentVolumeClaim puts it."""
+        return self.with_(status={"target": {"persistentVolumeClaimName": f"vi-{self['metadata']['name']}"}})
+
 
 def build(api_version, kind, name, namespace=None, builder=Builder, **fields):
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})

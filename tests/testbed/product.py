@@ -19,8 +19,9 @@ LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/lowtide-mai
 
 
 def config_for(registry=None):
-    """A config with the product's defaults, except that nothing is too young and settling is short."""
-    config = {"namespace": NAMESPACE, "profiles": ["deckhouse"], "gc": {"minAge": "0s", "settle": "200ms"}}
+    """A config in which no time protects anything: nothing is too young, lingers or is held. Settling is short."""
+    gc = {"minAge": "0s", "settle": "200ms", "undoWindow": "0s", "keepAfterUse": "0s"}
+    config = {"namespace": NAMESPACE, "profiles": ["deckhouse"], "gc": gc}
     if registry:
         access = {"caFile": registry.ca_file, "username": registry.username, "passwordFile": registry.password_file}
         config["registry"] = {
@@ -100,6 +101,10 @@ class Lowtide:
             variables["KUBECONFIG"] = kubeconfig or self._cluster.kubeconfig_for("lowtide-cleaner")
         self._commands.append(Command(args, folder, env=variables | (env or {}), input=input))
         return self._commands[-1]
+
+    def use_defaults(self):
+        """For undo and for lingering use."""
+        del self.config["gc"]["undoWindow"], self.config["gc"]["keepAfterUse"]
 
     def wait_for_phase(self, command, wanted):
         command.wait_until(lambda: phase(self._cluster) == wanted, f"the phase {wanted}")

@@ -2,6 +2,7 @@
 
 from hypothesis import strategies as st
 
+from lowtide_cleaner.run import plan_for, read_store
 from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
 from testbed.inventories import delete_unused, usage_of
@@ -19,8 +20,11 @@ class Cluster(Surroundings):
     def takes_writes(self):
         return self._running
 
-    def read_usage(self, inventory):
+    def read_usage(self, inventory, held):
         self.usage = usage_of(inventory, *self._references)
+
+    def plan(self, storage, options, now):
+        return plan_for(storage, self, read_store(storage, self, []), options, now)
 
 
 class Model:

@@ -3,6 +3,9 @@
 import base64
 import json
 import os
+import shutil
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import urllib3
@@ -59,6 +62,16 @@ class Registry:
 
     def stored_blobs(self):
         return self.bucket.stored_blobs() if self.bucket else images.stored_blobs(self.root)
+
+    @contextmanager
+    def writing(self):
+        """A folder in the registry's layout. What the block puts there is in the store afterwards, as just written."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as draft:
+            yield Path(draft)
+            if self.bucket:
+                self.bucket.upload(draft)
+            else:
+                shutil.copytree(draft, self.root, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     def start(self):
         self.config_file.write_text(json.dumps(self._config(), indent=2))

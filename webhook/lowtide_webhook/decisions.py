@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from lowtide import names, postponement
 from lowtide.errors import ConfigError
-from lowtide.policies import policy_of
+from lowtide.misspellings import suspicions
+from lowtide.policies import as_applied, policy_of
 from lowtide.postponement import Patch
 from lowtide.profiles import Kind, Postponing, Profile, WriterPods, writer_pods
 from lowtide.resources import PODS, POLICIES, Object, Resource
@@ -114,19 +115,14 @@ def _check_policy(scope: Scope, obj: Object, old: Object | None) -> Decision:
         policy = policy_of(obj, source)
     except ConfigError as error:
         return Decision(message=str(error), code=INVALID)
-    if (
-        policy.keep_last
-        or policy.ttl
-        or policy.unused_for
-        or policy.delete_untagged
-        or policy.expire_action == "Retain"
-    ):
-        return ADMIT
-    return Decision(message="This policy has no keepLast, ttl, unusedFor or deleteUntagged, so all it selects stays.")
+    warnings = suspicions(policy)
+    if policy.is_shield and policy.expire_action != "Retain":
+        warnings.append("This policy has no keepLast, ttl, unusedFor or deleteUntagged, so all it selects stays.")
+    return Decision(message=" ".join(warnings))
 
 
 def _meaning(policy: Object) -> Object:
-    return {key: value for key, value in policy.items() if key not in ("metadata", "status")}
+    return {key: value for key, value in as_applied(policy).items() if key not in ("metadata", "status")}
 
 
 def _probe(request: Object) -> str | None:

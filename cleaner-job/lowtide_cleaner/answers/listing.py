@@ -82,7 +82,7 @@ class Listing:
             bytes=sum(self.sizes[digest] for digest in blobs),
             unique_bytes=sum(self.sizes[digest] for digest in blobs if holders[digest] == 1),
             frees=answer.frees,
-            pushed=(repository.tags[name.tag].mtime if name.tag else repository.manifests[name.digest]) / 1e9,
+            pushed=(repository.pushed(name.tag) if name.tag else repository.manifests[name.digest]) / 1e9,
             goes=answer.goes,
             cause=root.cause,
             reason=_reason(answer),

@@ -5,15 +5,12 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from lowtide.errors import ConfigError
-from lowtide.globs import compile_globs
+from lowtide.globs import glob_matcher
+from lowtide.image_names import without_host
 from lowtide_cleaner.answers.causes import Causes, Name
 from lowtide_cleaner.inventory import Inventory, Repository
+from lowtide_cleaner.model.names import bare, readings, split
 
-# Four times the longest name that a registry takes.
-_LONGEST = 1024
-_SCHEME = re.compile("^[a-z-]+://")
-# As clients tell a host from a repository's first segment.
-_HOST = re.compile("^(?:[^/]*[.:][^/]*|localhost)/")
 # A digest, or as much of its start as tools print.
 _is_digest = re.compile("sha(?:256|384|512):[0-9a-f]{7,}").fullmatch
 
@@ -21,22 +18,19 @@ _is_digest = re.compile("sha(?:256|384|512):[0-9a-f]{7,}").fullmatch
 def find(causes: Causes, text: str) -> list[Name]:
     """The images that `text` names, or an error with the nearest name."""
     inventory = causes.inventory
-    path, at, digest = _bare(text).partition("@")
-    if _is_digest(path):
-        return _with_digest(inventory.repositories.values(), path, "The store")
-    if at and not _is_digest(digest):
+    if _is_digest(bare(text)):
+        return _with_digest(inventory.repositories.values(), bare(text), "The store")
+    path, tag, digest = split(text)
+    if digest is not None and not _is_digest(digest):
         raise ConfigError(f"{digest!r} is not a digest: write sha256: and at least its first 7 hexadecimal digits.")
-    folder, slash, last = path.rpartition("/")
-    last, colon, tag = last.partition(":")
-    path = folder + slash + last
-    stored = [name for name in _readings(path) if name in inventory.repositories]
+    stored = [name for name in readings(path) if name in inventory.repositories]
     if not stored:
         raise _no_repository(inventory, path)
     repository = inventory.repositories[stored[0]]
     # As in a pull, a digest overrides the tag.
     if digest:
         return _with_digest([repository], digest, repository.name)
-    if not colon:
+    if tag is None:
         return causes.images_in(repository)
     if tag not in repository.tags:
         hint = _hint(tag, repository.tags, f"{repository.name}:")
@@ -47,26 +41,15 @@ def find(causes: Causes, text: str) -> list[Name]:
 def select(inventory: Inventory, patterns: Sequence[str]) -> Collection[str]:
     """The repositories that match a pattern or lie below one that does. Without a pattern, all."""
     chosen: set[str] = set()
-    for pattern in map(_bare, patterns):
-        for reading in _readings(pattern):
-            matches = compile_globs([reading, f"{reading}/**"]).fullmatch
+    for pattern in map(bare, patterns):
+        for reading in readings(pattern):
+            matches = glob_matcher([reading, f"{reading}/**"])
             if found := list(filter(matches, inventory.repositories)):
                 chosen.update(found)
                 break
         else:
             raise _no_repository(inventory, pattern)
     return chosen if patterns else inventory.repositories
-
-
-def _bare(text: str) -> str:
-    if len(text) > _LONGEST:
-        raise ConfigError(f"That name is longer than the limit of {_LONGEST:,} characters. Give an image's name.")
-    return _SCHEME.sub("", text.strip()).strip("/")
-
-
-def _readings(path: str) -> list[str]:
-    rest = _HOST.sub("", path)
-    return [path, rest, f"library/{rest}"]
 
 
 def _with_digest(repositories: Collection[Repository], start: str, where: str) -> list[Name]:
@@ -82,7 +65,7 @@ def _with_digest(repositories: Collection[Repository], start: str, where: str) -
 
 
 def _no_repository(inventory: Inventory, path: str) -> ConfigError:
-    path = _HOST.sub("", path)
+    path = without_host(path)
     # People leave out a project's prefix more often than they mistype.
     below = [name for name in inventory.repositories if name.endswith(f"/{path}")]
     hint = f"Did you mean {min(below)}?" if below else _hint(path, inventory.repositories)

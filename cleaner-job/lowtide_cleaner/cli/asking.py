@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from lowtide.units import format_bytes
 from lowtide_cleaner.answers.causes import sees_cluster
 from lowtide_cleaner.cli.invocation import Invocation
 from lowtide_cleaner.cli.store import storage_at
@@ -35,6 +36,8 @@ def tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, An
     warnings = list(found.warnings)
     if found.plan.damage:
         warnings.append("The store has damage, so sizes may be too small. `lowtide verify` names it.")
+    if held := found.forecast.frees_earlier + found.forecast.holds_earlier:
+        warnings.append(f"Another {format_bytes(held)} is held in quarantine. `lowtide restore --list` shows it.")
     if not sees_cluster(found):
         warnings.append("Without a cluster, Lowtide can't see what uses an image, nor which rules apply.")
     invocation.show(lambda: data() | {"checkedCluster": sees_cluster(found), "warnings": warnings}, text)

@@ -7,10 +7,10 @@ from typing import NoReturn
 import click
 
 from lowtide.errors import LowtideError, Refused
-from lowtide.units import first_few, format_bytes, format_count, format_duration
+from lowtide.units import first_few, format_count
 from lowtide_cleaner import reports
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
-from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.preview import Preview
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +42,12 @@ def ask_and_delete(
 
     deletion = Deletion(names, force)
     found = preview_deletion(invocation, deletion)
-    warnings = [*found.warnings, *deletion.forced.values()]
-    for warning in warnings:
+    found.warnings += deletion.forced.values()
+    for warning in found.warnings:
         log.warning("%s", warning)
-    text = _describe(found.plan, invocation.config.gc.undo_window)
+    text = _describe(found)
     if dry_run:
-        invocation.show(lambda: reports.plan_json(found.plan, found.capacity, warnings), lambda: text)
+        invocation.show(lambda: reports.plan_json(found), lambda: text)
         click.get_current_context().exit()
     if not yes:
         click.echo(text, err=True)
@@ -62,9 +62,7 @@ def ask_and_delete(
     invocation.conclude(outcome)
 
 
-def _describe(plan: Plan, undo_window: float) -> str:
-    undo = f" after {format_duration(undo_window)}, the undo window" if undo_window else ". It cannot be undone"
-    total = (
-        f"This would remove {format_count(len(plan.candidates), 'image')} and free {format_bytes(plan.bytes)}{undo}."
-    )
-    return f"{reports.candidates_text(plan.candidates)}\n\n{total}"
+def _describe(found: Preview) -> str:
+    plan, ahead = found.plan, found.forecast
+    total = f"This would remove {format_count(len(plan.candidates), 'image')}, {reports.forecast_text(plan, ahead)}"
+    return f"{reports.candidates_text(plan.candidates)}\n\n{total}" + ("" if ahead.seconds else " It cannot be undone.")

@@ -19,6 +19,7 @@ from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import delete_untagged as untagged_rule
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.preview import Preview, preview
+from lowtide_cleaner.quarantine.forecast import forecast
 from lowtide_cleaner.run import Options, Run
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
@@ -54,7 +55,7 @@ def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object
     objects = [*sent, *(obj for path in policies for obj in read_policy_file(path))]
     storage = invocation.storage
     previewed = policies_in(invocation.kube.namespace, objects)
-    found = check_cluster(storage=storage, cluster=invocation.cluster, previewed=previewed)
+    found = check_cluster(invocation.cluster, storage, previewed, sum_by_kind=True)
     if html:
         from lowtide_cleaner.answers.page import write_page
 
@@ -66,7 +67,7 @@ def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object
 
 @gc.command("auto-cleanup")
 @click.option("--adopt", is_flag=True, help="Make this cluster the owner of a store that belongs to another.")
-@click.option("--forget-kinds", is_flag=True, help="Accept that CRDs which earlier runs read are gone for good.")
+@click.option("--forget-kinds", is_flag=True, help="Accept that CRDs or clusters that runs read are gone for good.")
 @click.option("--max-delete-percent", type=click.FloatRange(0, 100), metavar="N", help="Overrides the config's brake.")
 @_allow_no_repositories
 @common_options
@@ -123,7 +124,7 @@ def run(
     if offline == bool(url) and (url or not dry_run):
         raise click.UsageError("Give either --offline, if the registry is stopped, or --registry-url.")
     storage = _storage(invocation, root, registry_config)
-    options = Options.of(invocation.config.gc) if invocation.has_config else Options()
+    options = Options.without_cluster(invocation.config.gc) if invocation.has_config else Options()
     options = replace(
         options,
         min_age=options.min_age if min_age is None else min_age,
@@ -136,7 +137,7 @@ def run(
         log.warning("A cluster uses this store, and `gc run` can't see what it refers to by digest")
 
     def ask(plan: Plan) -> None:
-        click.echo(reports.plan_text(plan), err=True)
+        click.echo(reports.plan_text(plan, forecast(storage, [], [], plan, options.undo_window, False)), err=True)
         confirm("Go ahead?")
 
     surroundings = Surroundings(judge, confirm=None if yes else ask)
@@ -173,10 +174,11 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:
     policies = {"policies": reports.policies_json(found.policies)} if found.policies else {}
-    invocation.show(
-        lambda: reports.plan_json(found.plan, found.capacity, found.warnings) | policies,
-        lambda: f"{reports.policies_text(found.policies)}\n\n{reports.plan_text(found.plan, found.capacity)}".lstrip(),
+    texts = (
+        reports.policies_text(found.policies),
+        reports.plan_text(found.plan, found.forecast, found.capacity, found.kept_by),
     )
+    invocation.show(lambda: reports.plan_json(found) | policies, lambda: "\n\n".join(filter(None, texts)))
     _finish(found)
 
 

@@ -59,8 +59,8 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
     "extra_kinds",
     metavar="PLURAL.GROUP",
     multiple=True,
-    callback=_each(_shaped(_NAME, "services.serving.knative.dev")),
-    help="Another kind whose objects keep the images that they name.",
+    callback=_each(_shaped(_NAME, "secrets")),
+    help="A kind to read though it is ignored by default, such as secrets for Helm's releases.",
 )
 @click.option(
     "--cluster",
@@ -140,9 +140,10 @@ def init(
     cluster = read_cluster(kube, namespace, name)
     site = survey(cluster, options)
     config = additions.with_references(overlay.config_for(site, options, earlier), options, kube, cluster.lookup)
-    site = replace(site, additions=additions.needed_by(config, folder, kube))
+    shipped = overlay.shipped_manifests()
+    site = replace(site, additions=additions.needed_by(config, folder, kube, shipped))
     text = earlier_text if config == earlier else overlay.config_text(config)
-    target.write(overlay.render(site, options, text, overlay.shipped_manifests(), _command_line()))
+    target.write(overlay.render(site, options, text, shipped, _command_line()))
 
     found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}

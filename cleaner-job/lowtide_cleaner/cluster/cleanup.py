@@ -8,7 +8,7 @@ from lowtide.policies import Policy
 from lowtide.workload import Workload
 from lowtide_cleaner import interrupts
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.identity import Accepted, Identity
+from lowtide_cleaner.cluster.identity import Accepted
 from lowtide_cleaner.cluster.maintenance import Maintenance
 from lowtide_cleaner.cluster.record import LISTED, Record
 from lowtide_cleaner.cluster.registry_control import RegistryControl
@@ -23,13 +23,17 @@ from lowtide_cleaner.storage import Storage
 MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, Accepted], ClusterSurroundings]
 
 
-def check_cluster(cluster: Cluster, storage: Storage, previewed: Sequence[Policy] = ()) -> Preview:
-    identity = Identity(cluster.kube, storage)
+def check_cluster(
+    cluster: Cluster, storage: Storage, previewed: Sequence[Policy] = (), sum_by_kind: bool = False
+) -> Preview:
     view = ClusterView(cluster, previewed=previewed)
+    other_cluster = view.whose(storage)
     found = preview(storage, view, Options.of(cluster.config.gc))
     found.policies = list(view.tallies().values())
-    found.warn_of(identity.refusal())
-    found.warn_of(view.doubt_of(found.plan, identity))
+    found.warn_of(other_cluster)
+    found.warn_of(view.doubt_of(found.plan))
+    if sum_by_kind:
+        found.kept_by = view.bytes_by_kind(storage, found.rules.cutoff)
     return found
 
 

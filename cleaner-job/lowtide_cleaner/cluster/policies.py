@@ -42,6 +42,9 @@ class Policies:
     def warnings(self) -> list[str]:
         return [f"{text} It is suspended, so it is passed over." for text in self._faults(suspended=True)]
 
+    def note_problem(self, name: str, problem: str) -> None:
+        self._problems[name] = problem
+
     def refusal(self) -> Refused | None:
         """A suspended one protects nothing, whatever it was meant to say."""
         if not (faults := self._faults(suspended=False)):
@@ -73,6 +76,8 @@ class Policies:
                 status = {"state": "Suspended"}
             elif name in tallies:
                 status = {"state": "Active", **tallies[name].counts}
+                if remark := tallies[name].remark:
+                    status["message"] = remark[:_LONGEST_MESSAGE]
             else:
                 continue
             status["observedGeneration"] = obj["metadata"]["generation"]
@@ -83,7 +88,9 @@ class Policies:
                     log.warning("The status of the policy %s is not up to date. %s", name, error)
 
     def _faults(self, suspended: bool) -> list[str]:
-        return [text for name, text in self._problems.items() if _is_suspended(self._objects[name]) == suspended]
+        return [
+            text for name, text in self._problems.items() if _is_suspended(self._objects.get(name, {})) == suspended
+        ]
 
     def _list(self) -> list[Object]:
         try:

@@ -2,22 +2,31 @@
 
 import copy
 import threading
-from collections.abc import Callable, Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from lowtide import names
-from lowtide.kube import Kube
-from lowtide.resources import CORE_WORKLOADS, POLICIES, Object, Resource
+from lowtide.kube import ApiError, Kube, in_background
+from lowtide.pages import Page
+from lowtide.resources import CLAIMS, CONFIG_MAPS, CORE_WORKLOADS, POLICIES, Object, Resource
 from lowtide.watch import Watch
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
-from lowtide_cleaner.cluster.identity import Census
+from lowtide_cleaner.cluster.identity import Census, uid_of_other
 from lowtide_cleaner.cluster.served import Served
-from lowtide_cleaner.cluster.sources import Source, connect, require_extra_kinds, sources_of
+from lowtide_cleaner.cluster.sources import Source, connect, ignored_by, require_extra_kinds, sources_of
+from lowtide_cleaner.cluster.unread import Unread
 from lowtide_cleaner.cluster.writers import Writers
 from lowtide_cleaner.planning.ownership import add_owner, spent_references
 from lowtide_cleaner.planning.references import References
+from lowtide_cleaner.planning.references.packed import LIMITS
+from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.progress import progress
+
+# Most kinds have one page, which the server makes while an earlier kind is searched.
+_KINDS_AHEAD = 4
+_CDI = "cdi.kubevirt.io/storage"
 
 
 @dataclass
@@ -29,10 +38,16 @@ class _Feed:
     cluster: str
     source: Source
     writers: Writers | None = None
+    # The kind in the version that was last listed, if it was, and the moment of that list, if it can be watched.
+    served: Resource | None = None
+    version: str = ""
     watch: Watch | None = None
-    listed: bool = False
     # By UID, the last version seen, unless it was a writer. As usage only grows, it has nothing more to say.
     exhausted: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.cluster, str(self.source.resource)
 
     def __str__(self) -> str:
         return f"{self.source.resource} in the cluster {self.cluster}" if self.cluster else str(self.source.resource)
@@ -47,86 +62,164 @@ class _Feed:
 
 
 class Reader:
-    """With `writers`, it follows each kind from its first list on, and tells them of every change in the own cluster.
+    """It reads every kind that a cluster serves and that is not ignored.
 
-    `on_object` gets the own cluster's objects.
+    A kind that the config or a profile declares must be readable. Any other that is not ends up in `unread`.
+    With `writers`, it follows changes, and tells them of those in the own cluster. `on_object` gets that one's objects.
     """
 
     def __init__(
         self,
         cluster: Cluster,
-        repositories: Collection[str],
+        stored: Tags,
         writers: Writers | None = None,
         on_object: Callable[[Source, Object], None] | None = None,
+        held: Tags | None = None,
     ) -> None:
         self._config, self._follows, self._on_object = cluster.config, writers is not None, on_object
+        self._is_ignored = ignored_by(cluster.config)
+        self._kubes = {"": cluster.kube} | {other.name: connect(other) for other in cluster.config.references.clusters}
         sources = sources_of(cluster.config, cluster.profiles)
-        self._feeds = [_Feed(cluster.kube, "", source, writers) for source in sources]
-        for other in cluster.config.references.clusters:
-            kube = connect(other)
-            self._feeds += [_Feed(kube, other.name, source) for source in sources]
+        self._feeds = [
+            _Feed(kube, name, source, None if name else writers)
+            for name, kube in self._kubes.items()
+            for source in sources
+        ]
+        self._unread: dict[tuple[str, str], Unread] = {}
         self._usage, self._changing = Usage(), threading.Lock()
-        self._references = References(repositories, self._usage)
+        self._references = References(stored, self._usage, held)
 
     def usage(self) -> Usage:
         """A copy, which the watches leave alone."""
         with self._changing:
             return self._usage.copy()
 
-    def list_all(self) -> None:
-        self._list_served(self._feeds)
-        require_extra_kinds(self._config, {str(feed.source.resource) for feed in self._feeds if feed.listed})
+    def unread(self) -> list[Unread]:
+        """What could not be read at some time. Like the usage, it only grows."""
+        with self._changing:
+            return sorted(self._unread.values())
 
-    def census(self, only_listed: bool = True) -> Census:
-        """It asks anew, as a CRD whose deletion began during the lists has lost objects too."""
-        discovery, census = {kube: Served(kube) for kube in {feed.kube for feed in self._feeds}}, {}
-        for feed in self._feeds:
-            if (resource := feed.source.resource) not in CORE_WORKLOADS:
-                with or_refuse(feed):
-                    counts = feed.listed or not only_listed
-                    census[feed.cluster, str(resource)] = counts and discovery[feed.kube].is_whole(resource)
-        with or_refuse(POLICIES):
-            return census | {("", str(POLICIES)): discovery[self._feeds[0].kube].is_whole(POLICIES)}
+    def list_all(self) -> None:
+        discovery = self._discovery()
+        for cluster, served in discovery.items():
+            self._discover(cluster, served)
+        self._list_each([feed for feed in self._feeds if not self._is_refused(feed)], discovery)
+        require_extra_kinds(self._config, {str(feed.source.resource) for feed in self._feeds if feed.served})
 
     def catch_up(self) -> None:
-        """Lists only the kinds whose watch has broken off."""
-        self._list_served([feed for feed in self._feeds if feed.watch and not feed.watch.current.is_set()])
+        """Starts the watches that a run with nothing to remove does without, and lists where one has broken off."""
+        feeds = [feed for feed in self._feeds if not self._is_refused(feed)]
+        for feed in feeds:
+            self._follow(feed)
+        self._list_each([feed for feed in feeds if feed.watch and not feed.watch.current.is_set()], self._discovery())
+
+    def census(self, earlier: Collection[str], keeping: Collection[tuple[str, str]]) -> Census:
+        """`earlier` are the kinds that past runs relied on, and `keeping` the clusters and Kinds that keep images now.
+
+        It asks anew, as a CRD whose deletion began during the lists has lost objects too.
+        """
+        discovery, census = self._discovery(), Census()
+        for cluster, kube in self._kubes.items():
+            if cluster:
+                census.clusters[cluster] = uid_of_other(kube, cluster)
+            for kind in earlier:
+                # Nothing shows that these are gone.
+                census.kinds[cluster, kind] = self._is_unread(cluster, kind) or self._is_ignored(kind)
+        for feed in self._feeds:
+            resource = feed.source.resource
+            matters = feed.source.declared or (feed.cluster, resource.kind) in keeping
+            if resource not in CORE_WORKLOADS and not self._is_refused(feed) and (matters or str(resource) in earlier):
+                with or_refuse(feed):
+                    census.kinds[feed.key] = bool(feed.served) and discovery[feed.cluster].is_whole(resource)
+                if not matters:
+                    census.idle.add(feed.key)
+        with or_refuse(POLICIES):
+            census.kinds["", str(POLICIES)] = discovery[""].is_whole(POLICIES)
+        return census
 
     def stop(self) -> None:
         for feed in self._feeds:
             if feed.watch:
                 feed.watch.stop()
 
-    def _list_served(self, feeds: list[_Feed]) -> None:
-        discovery = {kube: Served(kube) for kube in {feed.kube for feed in feeds}}
-        for feed in feeds:
-            with or_refuse(feed):
-                if served := feed.source.served_by(discovery[feed.kube]):
-                    self._list(feed, served)
-                feed.listed = bool(served)
+    def _discovery(self) -> dict[str, Served]:
+        return {cluster: Served(kube) for cluster, kube in self._kubes.items()}
 
-    def _list(self, feed: _Feed, served: Resource) -> None:
-        uids, version = set(), ""
-        with progress(f"Reading {feed}") as advance:
-            for page in feed.kube.pages(served):
-                version = page.resource_version
-                for obj in page:
-                    if feed.writers:
-                        uids.add(obj["metadata"]["uid"])
-                    self._add(feed, obj)
-                advance(len(page))
+    def _discover(self, cluster: str, served: Served) -> None:
+        known = {feed.key for feed in self._feeds}
+        with or_refuse(f"the cluster {cluster}" if cluster else "the cluster's kinds"):
+            kinds, silent = served.listable(lambda kind: self._is_ignored(kind) or (cluster, kind) in self._unread)
+        kinds = [kind for kind in kinds if (cluster, str(kind)) not in known]
+        self._feeds += [_Feed(self._kubes[cluster], cluster, Source(kind, declared=False)) for kind in kinds]
+        for group, error in silent.items():
+            self._note(Unread(cluster, group, str(error)))
+
+    def _is_refused(self, feed: _Feed) -> bool:
+        """Asking again would only cost time."""
+        return not feed.source.declared and self._is_unread(*feed.key)
+
+    def _is_unread(self, cluster: str, kind: str) -> bool:
+        return (cluster, kind) in self._unread or (cluster, f"*.{kind.partition('.')[2]}") in self._unread
+
+    def _note(self, unread: Unread) -> None:
+        with self._changing:
+            self._unread.setdefault(unread[:2], unread)
+
+    def _list_each(self, feeds: list[_Feed], discovery: dict[str, Served]) -> None:
+        if not feeds:
+            return
+        begun: deque[tuple[_Feed, Iterator[Page]]] = deque()
+        with progress("Reading the cluster") as advance:
+            for feed in feeds:
+                begun.append((feed, _begin(self._pages(feed, discovery[feed.cluster]))))
+                while len(begun) > (0 if feed is feeds[-1] else _KINDS_AHEAD):
+                    self._list(*begun.popleft(), advance)
+
+    def _pages(self, feed: _Feed, served: Served) -> Iterator[Page]:
+        feed.served = feed.source.served_by(served)
+        if feed.served:
+            can_watch = served.can_watch(feed.served)
+            for page in feed.kube.pages(feed.served, versioned=can_watch):
+                feed.version = page.resource_version if can_watch else ""
+                yield page
+
+    def _list(self, feed: _Feed, pages: Iterator[Page], advance: Callable[[int], object]) -> None:
+        uids = set()
+        with or_refuse(feed):
+            try:
+                for page in pages:
+                    for obj in page:
+                        if feed.writers:
+                            uids.add(obj["metadata"]["uid"])
+                        self._add(feed, obj)
+                    advance(len(page))
+            except ApiError as error:
+                if feed.source.declared:
+                    raise
+                self._note(Unread(*feed.key, str(error), forbidden=error.status == 403))
+                if feed.watch:
+                    feed.watch.stop()
+                return
         feed.keep_only(uids)
-        if self._follows and not feed.watch:
-            feed.watch = Watch(feed.kube, served, lambda obj: self._add(feed, obj), feed.forget, feed.keep_only)
-            feed.watch.start(version)
+        if feed.source.declared:
+            self._follow(feed)
+
+    def _follow(self, feed: _Feed) -> None:
+        if self._follows and feed.served and feed.version and not feed.watch:
+            feed.watch = Watch(feed.kube, feed.served, lambda obj: self._add(feed, obj), feed.forget, feed.keep_only)
+            feed.watch.start(feed.version)
 
     def _add(self, feed: _Feed, obj: Object) -> None:
-        source, uid, version = feed.source, obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+        # The objects of an aggregated API need not have either.
+        meta = obj.setdefault("metadata", {})
+        source, uid, version = feed.source, meta.get("uid"), meta.get("resourceVersion")
+        if source.resource == CONFIG_MAPS and _is_own_config(obj):
+            return
         with self._changing:
-            if feed.exhausted.get(uid) == version:
+            if uid and version and feed.exhausted.get(uid) == version:
                 return
-            spent = spent_references(source.kinds, obj)
-            self._references.add_object(source.resource.kind, _without_own_arguments(obj), spent, feed.cluster)
+            spent = _source_of_import(obj) if source.resource == CLAIMS else spent_references(source.kinds, obj)
+            whole = self._references.add_object(source.resource.kind, _without_own_arguments(obj), spent, feed.cluster)
             for kind in (*source.kinds, *source.unconfigured):
                 if not feed.cluster:
                     add_owner(self._usage, kind, obj)
@@ -135,9 +228,36 @@ class Reader:
                     self._usage.absorb(theirs, feed.cluster)
             if self._on_object and not feed.cluster:
                 self._on_object(source, obj)
-            if self._follows:
+            if self._follows and uid:
                 writes = feed.writers and feed.writers.see(source.resource, source.kinds, obj)
                 feed.exhausted[uid] = None if writes else version
+        if not whole:
+            name = source.resource.describe(obj)
+            self._note(Unread(feed.cluster, name, f"{name} unpacks to more than {LIMITS}. Shrink or delete it."))
+
+
+def _begin(pages: Iterator[Page]) -> Iterator[Page]:
+    """Asks for the first page now."""
+    first = in_background(lambda: next(pages, None))
+
+    def all_pages() -> Iterator[Page]:
+        if (page := first.result()) is not None:
+            yield page
+            yield from pages
+
+    return all_pages()
+
+
+def _is_own_config(config_map: Object) -> bool:
+    """Its policies name what is to go."""
+    is_named = config_map["metadata"]["name"] in (names.CONFIG_MAP, f"{names.CONFIG_MAP}-uninstall")
+    return is_named and "config.yaml" in (config_map.get("data") or {})
+
+
+def _source_of_import(claim: Object) -> list[str]:
+    """A claim that CDI has filled goes on naming the staging copy that it was filled from."""
+    notes = claim["metadata"].get("annotations") or {}
+    return [notes.get(f"{_CDI}.import.endpoint", "")] if notes.get(f"{_CDI}.pod.phase") == "Succeeded" else []
 
 
 def _without_own_arguments(obj: Object) -> Object:
@@ -146,7 +266,7 @@ def _without_own_arguments(obj: Object) -> Object:
         return obj
     obj = copy.deepcopy(obj)
     spec = obj.get("spec") or {}
-    for container in spec.get("template", {"spec": spec})["spec"].get("containers", []):
+    for container in spec.get("template", {"spec": spec}).get("spec", {}).get("containers", []):
         if container.get("command") == ["lowtide"]:
             container.pop("args", None)
     return obj

@@ -1,9 +1,17 @@
 """Which kinds a cluster serves, and in which version."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
 
-from lowtide.kube import Kube
+from lowtide.kube import ApiError, Kube, in_background
 from lowtide.resources import CORE_WORKLOADS, Object, Resource
+
+
+class Listable(NamedTuple):
+    kinds: list[Resource]
+    # By `*.GROUP`, the API groups that would not say what they have.
+    silent: dict[str, ApiError]
 
 
 class Served:
@@ -19,23 +27,50 @@ class Served:
         return self.find(resource.group, resource.plural, resource.api_version)
 
     def find(self, group: str, plural: str, preferred: str | None = None) -> Resource | None:
-        versions = ["v1"]
-        if group:
-            if not (found := self._get(f"/apis/{group}")):
-                return None
-            versions = [*filter(None, [preferred]), *(entry["groupVersion"] for entry in found["versions"])]
-        for version in versions:
-            if entry := self._entry(version, plural):
+        for version in sorted(self._groups().get(group, ()), key=lambda version: version != preferred):
+            if entry := self._entries(version).get(plural):
                 return Resource(version, entry["kind"], plural)
         return None
+
+    def listable(self, is_ignored: Callable[[str], bool]) -> Listable:
+        """Each kind once, in the version that the cluster prefers. `is_ignored` gets PLURAL.GROUP and *.GROUP."""
+        groups = {group: versions for group, versions in self._groups().items() if not is_ignored(f"*.{group}")}
+        asked = {each: in_background(partial(self._entries, each)) for versions in groups.values() for each in versions}
+        kinds: dict[str, Resource] = {}
+        silent = {}
+        for group, versions in groups.items():
+            for version in versions:
+                try:
+                    entries = asked[version].result()
+                except ApiError as error:
+                    silent[f"*.{group}"] = error
+                    continue
+                for plural, entry in entries.items():
+                    if "/" not in plural and "list" in (entry.get("verbs") or ()):
+                        kinds.setdefault(str(found := Resource(version, entry["kind"], plural)), found)
+        return Listable([kind for name, kind in kinds.items() if not is_ignored(name)], silent)
+
+    def can_watch(self, resource: Resource) -> bool:
+        return resource in CORE_WORKLOADS or "watch" in self._verbs(resource)
 
     def is_whole(self, resource: Resource) -> bool:
         """A CRD that is being deleted is served until its last object has gone, but takes no new ones."""
         if not (found := self.version_of(resource)):
             return False
-        verbs = self._entry(found.api_version, found.plural).get("verbs") or ()
+        verbs = self._verbs(found)
         return "create" in verbs or "deletecollection" not in verbs
 
-    def _entry(self, version: str, plural: str) -> Object:
-        listing = self._get(f"/{'apis' if '/' in version else 'api'}/{version}") or {"resources": []}
-        return next((entry for entry in listing["resources"] if entry["name"] == plural), {})
+    def _verbs(self, resource: Resource) -> list[str]:
+        return self._entries(resource.api_version).get(resource.plural, {}).get("verbs") or []
+
+    def _groups(self) -> dict[str, list[str]]:
+        """Their versions, the preferred one first."""
+        if not (listing := self._get("/apis")) or "groups" not in listing:
+            raise ApiError(0, "The API server does not list its API groups.")
+        return {"": ["v1"]} | {
+            group["name"]: [entry["groupVersion"] for entry in group["versions"]] for group in listing["groups"]
+        }
+
+    def _entries(self, version: str) -> dict[str, Object]:
+        listing = self._get(f"/{'apis' if '/' in version else 'api'}/{version}") or {}
+        return {entry["name"]: entry for entry in listing.get("resources") or ()}

@@ -4,13 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import yaml
+
 from lowtide import documents, names
 from lowtide.config import Config, OtherCluster
 from lowtide.errors import ConfigError
-from lowtide.kube import Kube
+from lowtide.kube import ApiError, Kube
 from lowtide.profiles import load_profiles
-from lowtide.resources import Object
+from lowtide.resources import SECRETS, Object
 from lowtide_cleaner.cluster.served import Served
+from lowtide_cleaner.cluster.sources import ignored_by
+from lowtide_cleaner.cluster.unread import reading_rules
 from lowtide_cleaner.install.container import Lookup
 from lowtide_cleaner.install.overlay import CONFIG, PROFILE_FILES, UNINSTALL
 from lowtide_cleaner.install.site import Additions, Options, Part
@@ -50,7 +54,7 @@ def with_references(config: Object, options: Options, kube: Kube, lookup: Lookup
     return config | {"references": references} if references else config
 
 
-def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
+def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str]) -> Additions:
     config = documents.validate(Config, document, str(folder / CONFIG))
     # A ConfigMap has no folders, so a profile that is elsewhere is the user's to mount.
     files = [name for name in dict.fromkeys(config.profiles) if name.endswith(PROFILE_FILES) and "/" not in name]
@@ -59,13 +63,14 @@ def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
     # The shipped roles may delete no kit.
     pruning = rights.to_prune_kits(load_profiles(name for name in config.profiles if not name.endswith(PROFILE_FILES)))
     postponing = list(rights.to_postpone(profiles))
+    served = Served(kube)
+    declared = _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing])
     rules = {
-        names.CRON_JOB: _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing]),
+        names.CRON_JOB: declared + _other_groups(served, config, shipped),
         names.WEBHOOK_SERVICE: _rules(postponing),
         UNINSTALL: _rules(right for right in postponing if right.verb != "watch"),
     }
     mounted = [other for other in config.references.clusters if _secret_key(other)]
-    served = Served(kube)
     notes = [
         f"This cluster does not serve {resource} of references.extraKinds. Unless another does, runs are refused."
         for resource in extra
@@ -76,8 +81,38 @@ def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
         for other in config.references.clusters
         if other not in mounted
     ]
+    if SECRETS not in extra and _has_helm_releases(kube):
+        notes.append(
+            "The cluster has Helm releases. What a run has seen in use stays for gc.keepAfterUse, which covers a "
+            "rollback. To keep the images of every revision, give --extra-kind secrets: runs then read all Secrets."
+        )
     texts = {name: (folder / name).read_text(encoding="utf-8") for name in files}
     return Additions(rules, texts, [_mounts(mounted)] if mounted else [], notes)
+
+
+def _other_groups(served: Served, config: Config, shipped: dict[str, str]) -> list[Object]:
+    """Rules for the API groups that the shipped role leaves out. RBAC has no way to say "all but Secrets"."""
+    objects = yaml.safe_load_all(shipped["base/cleaner-rbac.yaml"])
+    rules = next(obj["rules"] for obj in objects if obj["kind"] == "ClusterRole")
+    granted = {
+        (plural, group)
+        for rule in rules
+        if "watch" in rule["verbs"]
+        for group in rule["apiGroups"]
+        for plural in rule["resources"]
+    }
+    kinds, silent = served.listable(ignored_by(config))
+    wanted = [str(kind) for kind in kinds if granted.isdisjoint({(kind.plural, kind.group), ("*", kind.group)})]
+    return reading_rules([*wanted, *silent], narrow=(kind.partition(".")[2] for kind in config.references.ignore_kinds))
+
+
+def _has_helm_releases(kube: Kube) -> bool:
+    try:
+        return bool(kube.get(SECRETS.path(), fieldSelector="type=helm.sh/release.v1", limit=1)["items"])
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return False
 
 
 def _rules(needed: Iterable[rights.Right]) -> list[Object]:

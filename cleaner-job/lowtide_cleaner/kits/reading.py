@@ -75,7 +75,7 @@ class _Users:
     def __init__(self, kits: Sequence[Kit]) -> None:
         self._named: dict[str, str] = {}
         self._usage = Usage()
-        self._references = References({kit.image.repository for kit in kits if kit.image}, self._usage)
+        self._references = References({kit.image.repository: () for kit in kits if kit.image}, self._usage)
 
     def add(self, kind: KitUser, obj: Object) -> None:
         for name in kind.kits:

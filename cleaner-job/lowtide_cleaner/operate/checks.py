@@ -20,11 +20,12 @@ from lowtide_cleaner import canary
 from lowtide_cleaner.cluster.identity import Identity
 from lowtide_cleaner.cluster.replicas import Replicas
 from lowtide_cleaner.cluster.served import Served
-from lowtide_cleaner.journal import Journal
+from lowtide_cleaner.cluster.unread import how_to_grant
 from lowtide_cleaner.opening import open_registry
 from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
+from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
 
 _APPLY = "Apply the install again"
@@ -54,7 +55,7 @@ def _install(subject: Subject) -> str:
 
 def _cleaner_rights(subject: Subject) -> str:
     account = pod_spec(subject.cron_job).get("serviceAccountName", "default")
-    read = coverage.kinds_read(subject.kube, subject.config, subject.profiles)
+    read = coverage.kinds_read(subject.kube, subject.config, subject.profiles).kinds
     return _rights(subject, account, lambda *install: [*rights.of_cleaner(*install), *rights.to_read(read)])
 
 
@@ -69,10 +70,10 @@ def _rights(
     with _as_admin(f"ask about the rights of {account}"):
         lacking = rights.missing(subject.kube, account, needed)
     if lacking:
-        raise LowtideError(
-            f"The service account {account} may not {first_few(tuple(map(str, lacking)))}. "
-            f"{_APPLY}, after `lowtide init` if the config names new kinds, or add that to its roles."
-        )
+        fix = f"{_APPLY}, after `lowtide init` if the config names new kinds, or add that to its roles."
+        if account == names.CRON_JOB and set(lacking).issubset(rights.to_read(right.resource for right in lacking)):
+            fix = how_to_grant(str(right.resource) for right in lacking)
+        raise LowtideError(f"The service account {account} may not {first_few(tuple(map(str, lacking)))}. {fix}")
     return f"{account} has the {len(needed)} rights that it needs."
 
 
@@ -96,12 +97,12 @@ def _crds(subject: Subject) -> str:
 
 def _image_fields(subject: Subject) -> str:
     with _as_admin("list CRDs"):
-        unread = coverage.unread_image_fields(subject.kube, subject.config, subject.profiles)
+        unread = coverage.ignored_image_fields(subject.kube, subject.config, subject.profiles)
     if not unread:
-        return "Runs read each CRD whose schema has an image field."
+        return "references.ignoreKinds hides no CRD whose schema has an image field."
     return (
         f"Warning: no run reads {', '.join(f'{crd} ({path})' for crd, path in unread.items())}. "
-        "If their objects name images in this registry, add each by `lowtide init --extra-kind NAME`."
+        "If their objects name images in this registry, take them out of references.ignoreKinds."
     )
 
 

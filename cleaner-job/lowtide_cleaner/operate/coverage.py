@@ -3,58 +3,61 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from lowtide import names
-from lowtide.config import Config, OtherCluster
+from lowtide.config import Config
 from lowtide.errors import LowtideError
+from lowtide.globs import glob_matcher
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.served import Served
-from lowtide_cleaner.cluster.sources import Source, connect, require_extra_kinds, sources_of
+from lowtide_cleaner.cluster.served import Listable, Served
+from lowtide_cleaner.cluster.sources import connect, ignored_by, require_extra_kinds, sources_of
+from lowtide_cleaner.cluster.unread import Unread, how_to_grant, unread_refusal
 from lowtide_cleaner.operate import rights
 
 _CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 _NAMES_AN_IMAGE = re.compile("image(s|ref|reference|name|url)?$", re.IGNORECASE).search
 
 
-def kinds_read(kube: Kube, config: Config, profiles: Sequence[Profile]) -> list[Resource]:
+def kinds_read(kube: Kube, config: Config, profiles: Sequence[Profile]) -> Listable:
     served = Served(kube)
-    return [found for source in sources_of(config, profiles) if (found := served.version_of(source.resource))]
+    declared = [found for source in sources_of(config, profiles) if (found := served.version_of(source.resource))]
+    others, silent = served.listable(ignored_by(config))
+    return Listable(list({str(kind): kind for kind in (*others, *declared)}.values()), silent)
 
 
 def try_clusters(kube: Kube, config: Config, profiles: Sequence[Profile]) -> str:
-    read, sources = kinds_read(kube, config, profiles), sources_of(config, profiles)
+    read = _all_kinds(kube, "", config, profiles)
     found = [f"{format_count(len(read), 'kind')} in this cluster"]
     for other in config.references.clusters:
-        host, theirs = _try_cluster(other, sources)
-        found.append(f"{len(theirs)} in {other.name} ({host})")
+        there = connect(other)
+        with or_refuse(f"the cluster {other.name}"):
+            theirs = _all_kinds(there, other.name, config, profiles)
+            lacking = rights.denied(there, list(rights.to_read(theirs)), {})
+        if lacking:
+            fix = how_to_grant((str(right.resource) for right in lacking), other.name)
+            raise LowtideError(f"Lowtide may not {first_few(tuple(map(str, lacking)))} in {other.name}. {fix}")
+        found.append(f"{len(theirs)} in {other.name} ({there.host})")
         read += theirs
     require_extra_kinds(config, set(map(str, read)))
     return f"Runs read {', '.join(found)}."
 
 
-def _try_cluster(other: OtherCluster, sources: list[Source]) -> tuple[str, list[Resource]]:
-    kube = connect(other)
-    with or_refuse(f"the cluster {other.name}"):
-        served = Served(kube)
-        kinds = [found for source in sources if (found := source.served_by(served))]
-        lacking = rights.denied(kube, list(rights.to_read(kinds)), {})
-    if lacking:
-        raise LowtideError(
-            f"In the cluster {other.name}, Lowtide may not {first_few(tuple(map(str, lacking)))}. "
-            "Add that to its ClusterRole there, which starts from manifests/examples/other-cluster.yaml."
-        )
-    return kube.host, kinds
+def _all_kinds(kube: Kube, cluster: str, config: Config, profiles: Sequence[Profile]) -> list[Resource]:
+    kinds, silent = kinds_read(kube, config, profiles)
+    if silent:
+        raise unread_refusal([Unread(cluster, group, str(error)) for group, error in silent.items()])
+    return kinds
 
 
-def unread_image_fields(kube: Kube, config: Config, profiles: Sequence[Profile]) -> dict[str, str]:
-    """For each CRD that no run reads, the shortest path of a field that seems to name an image."""
+def ignored_image_fields(kube: Kube, config: Config, profiles: Sequence[Profile]) -> dict[str, str]:
+    """For each CRD that the config has runs ignore, the shortest path of a field that seems to name an image."""
     read, unread = {str(source.resource) for source in sources_of(config, profiles)}, {}
-    for crd in kube.objects(_CRDS):
+    is_ignored = glob_matcher(config.references.ignore_kinds)
+    for crd in kube.objects(_CRDS) if config.references.ignore_kinds else ():
         name, spec = crd["metadata"]["name"], crd["spec"]
-        if name in read or spec["group"] == names.GROUP:
+        if name in read or not is_ignored(name):
             continue
         schemas = [version["schema"]["openAPIV3Schema"] for version in spec["versions"] if version["served"]]
         if paths := [path for schema in schemas for path in _image_fields(schema, "")]:

@@ -6,9 +6,11 @@ from contextlib import ExitStack
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import format_bytes, format_count, format_duration, format_time
-from lowtide_cleaner import canary, layout, records
-from lowtide_cleaner.journal import Journal
+from lowtide_cleaner import canary, layout, records, survey
 from lowtide_cleaner.operate.steps import Skipped
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage import Guard, Storage
 
 log = logging.getLogger(__name__)
@@ -20,17 +22,8 @@ def clear_storage(storage: Storage, wait: float) -> str:
     with ExitStack() as stack:
         guard = _lock(storage, stack, wait)
         canary.remove_leftovers(storage)
-        done, held = [], []
-        for journal in Journal.find_all(storage):
-            if not journal.commit:
-                done.append(f"Rolled back the run {journal.run}: {format_count(journal.roll_back(guard), 'item')}.")
-            elif journal.commit.keep_until > storage.now() / 1e9:
-                held.append(journal.commit.keep_until)
-            else:
-                done.append(_finish(journal, guard))
-        if held:
-            done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(max(held))}.")
-            raise Skipped(" ".join([*done, "Uninstall again after that."]))
+        done = _empty_quarantines(storage, guard)
+        storage.remove(records.HISTORY, layout.OWN)
         storage.remove(records.LAST_SEEN, layout.OWN)
         storage.remove(records.CLUSTER, layout.OWN)
         gone = storage.remove_own()
@@ -40,12 +33,24 @@ def clear_storage(storage: Storage, wait: float) -> str:
     return " ".join([*done, f"Removed {storage.location}/{layout.OWN}."])
 
 
-def _finish(journal: Journal, guard: Guard) -> str:
-    journal.tidy(guard)
-    freed, damage = journal.purge(guard)
-    if damage:
-        raise LowtideError(f"Cannot finish the run {journal.run}: {': '.join(damage[0])}. Correct it, and run again.")
-    return f"Finished the run {journal.run}, which freed {format_bytes(freed)}."
+def _empty_quarantines(storage: Storage, guard: Guard) -> list[str]:
+    """Returns what it did, or raises if something is still held."""
+    outcome = Outcome()
+    quarantines = Quarantines(storage, outcome, guard)
+    done = [f"Rolled back the run {run}: {format_count(n, 'item')}." for run, n in quarantines.recover().items()]
+    if runs := [journal.run for journal in quarantines.journals]:
+        if quarantines.bring_back(inventory := survey.survey(storage), Usage()):
+            done += [f"Mended {image.name} from the quarantine." for image in outcome.restored]
+            inventory = survey.survey(storage)
+        quarantines.free_due(inventory, Usage())
+        if finished := [run for run in runs if all(journal.run != run for journal in quarantines.journals)]:
+            done.append(f"Finished the run {', '.join(finished)}, which freed {format_bytes(outcome.freed)}.")
+    if outcome.damage:
+        raise LowtideError(f"Cannot empty the quarantine: {': '.join(outcome.damage[0])}. Correct it, and run again.")
+    if quarantines.journals:
+        done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(outcome.held_until)}.")
+        raise Skipped(" ".join([*done, "Uninstall again after that, or after `lowtide purge --root DIR`."]))
+    return done
 
 
 def _lock(storage: Storage, stack: ExitStack, wait: float) -> Guard:

@@ -1,33 +1,48 @@
 """Plans that are more likely a wrong picture of the world than a lot of garbage."""
 
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
+
 from lowtide.errors import Refused
 from lowtide.units import format_count
 from lowtide_cleaner.inventory import Inventory
 from lowtide_cleaner.layout import BLOB
+from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
 
 # Up to this many images may go whatever their share, unless they are all.
-_FEW = 10
+FEW = 10
 
 
-def too_many(plan: Plan, max_percent: float) -> Refused | None:
-    """A cluster that is half restored from a backup looks like one that needs nothing."""
-    # The profiles' images also count alone, so that a broad policy can't hide their loss.
-    by_profiles = sum(not image.is_referrer and image.repository not in plan.selected for image in plan.candidates)
-    return _too_many(plan.images, plan.managed_images, max_percent, "managed image") or _too_many(
-        by_profiles, plan.managed_images - sum(plan.selected.values()), max_percent, "profile-managed image"
-    )
+def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Container[str] = ()) -> Refused | None:
+    """A cluster that is half restored from a backup looks like one that needs nothing.
 
-
-def _too_many(going: int, managed: int, max_percent: float, noun: str) -> Refused | None:
-    if not going or max_percent >= 100:
+    So that a large share can't hide in a larger whole, the profiles' images also count alone, and so do each kind's.
+    `excused` are repositories whose owners this run has deleted itself.
+    """
+    if max_percent >= 100:
         return None
-    if going >= managed:
-        share = f"every {noun} ({going:,})"
-    elif going > _FEW and going * 100 > managed * max_percent:
-        share = f"{going:,} of {managed:,} {noun}s, more than {max_percent:g}%"
-    else:
-        return None
+    going, managed = Counter[str](), Counter(plan.owned | plan.selected)
+    # Signatures and the like follow their subjects, so they don't count.
+    for name, tag in ((image.repository, image.tag) for image in plan.candidates if not image.is_referrer):
+        if name in excused or (name in plan.owned and ownership.is_done_with(name, tag)):
+            managed[name] -= 1
+        else:
+            going[name] += 1
+    by_kind = defaultdict(list)
+    for name in plan.owned if going else ():
+        by_kind[f"{ownership.kind_of(name)} image"].append(name)
+    wholes: dict[str, Iterable[str]] = {"managed image": managed, "profile-managed image": plan.owned}
+    for noun, names in (wholes | by_kind).items():
+        count, total = sum(going[name] for name in names), sum(managed[name] for name in names)
+        if count and count >= total and noun in wholes:
+            return _refusal(f"every {noun} ({count:,})")
+        if count > FEW and count * 100 > total * max_percent:
+            return _refusal(f"{count:,} of {total:,} {noun}s, more than {max_percent:g}%")
+    return None
+
+
+def _refusal(share: str) -> Refused:
     return Refused(
         "TooManyDeletions",
         f"The run would remove {share}. If the cluster is complete and `lowtide gc check` shows only garbage, "

@@ -156,13 +156,19 @@ def mark_repository(
                 for digest, why in keep_referrers(subject):
                     need(digest, why)
 
-    if repository.odd.frozen or (inventory.unreadable and _damaged(inventory, repository, kept)):
+    if repository.odd.frozen or (inventory.unreadable and _unreadable(inventory, repository, kept)):
         kept.frozen = True
         keep_everything(DAMAGE)
-        kept.damaged = _damaged(inventory, repository, kept)
+        kept.damaged = _unreadable(inventory, repository, kept)
         for digest in kept.damaged:
             for mentioned in inventory.unreadable[digest].mentions:
                 need(mentioned, DAMAGE)
+    if inventory.unreadable and (lost := _lost(inventory, repository, kept)):
+        kept.damaged = [*(kept.damaged or ()), *lost]
+        # Any layer that no other manifest explains may be theirs. With those, pushing the manifest again mends one.
+        explained = {blob for digest in repository.manifests if digest in manifests for blob in manifests[digest].blobs}
+        for digest in repository.layers.keys() - explained:
+            need(digest, DAMAGE)
     return kept
 
 
@@ -178,16 +184,19 @@ def _referrers(inventory: Inventory, repository: Repository) -> dict[str, list[t
     return referrers
 
 
-def _damaged(inventory: Inventory, repository: Repository, kept: Kept) -> list[str]:
-    """Unreadable manifests that might refer to anything here.
-
-    Missing data is no damage where nothing needs the link, nor for a child without a link: an index may be sparse.
-    """
-    linked = repository.manifest_digests()
-    tagged = {link.target for link in repository.tags.values()}
+def _unreadable(inventory: Inventory, repository: Repository, kept: Kept) -> list[str]:
+    """Manifests that may be there, and so might refer to anything here."""
     return [
         digest
-        for digest in linked | kept.digests.keys()
-        if (found := inventory.unreadable.get(digest))
-        and (not found.missing or digest in tagged or (digest in linked and digest in kept.digests))
+        for digest in repository.manifest_digests() | kept.digests.keys()
+        if (found := inventory.unreadable.get(digest)) and not found.missing
+    ]
+
+
+def _lost(inventory: Inventory, repository: Repository, kept: Kept) -> list[str]:
+    """Manifests that stay, and whose data is surely gone. A child without a link is none: an index may be sparse."""
+    return [
+        digest
+        for digest in repository.manifest_digests() & kept.digests.keys()
+        if (found := inventory.unreadable.get(digest)) and found.missing
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from lowtide.errors import Refused
-from lowtide.globs import compile_globs
+from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
 from lowtide_cleaner.inventory import Inventory, Repository
@@ -37,7 +37,7 @@ def missing_owners(profiles: Sequence[Profile], served: Container[str], losing: 
     for profile in profiles:
         if not (absent := [kind for kind in profile.kinds if str(kind.resource) not in served]):
             continue
-        for repository in filter(compile_globs(profile.repositories).fullmatch, losing):
+        for repository in filter(glob_matcher(profile.repositories), losing):
             # Only a kind that owns by name, where the name is another kind's, is known to have no say.
             named = [kind for kind in profile.kinds if kind.owns and kind.owns.owner_of(repository)]
             for kind in absent:
@@ -53,19 +53,30 @@ def missing_owners(profiles: Sequence[Profile], served: Container[str], losing: 
 
 class Ownership:
     def __init__(self, profiles: Sequence[Profile], usage: Usage) -> None:
-        self._is_managed = compile_globs(glob for profile in profiles for glob in profile.repositories).fullmatch
+        self.manages = glob_matcher(glob for profile in profiles for glob in profile.repositories)
         self._kinds = [(kind.kind, kind.owns) for profile in profiles for kind in profile.kinds if kind.owns]
+        self._profiles = [(profile.name, glob_matcher(profile.repositories)) for profile in profiles]
         self._owners = usage.owners
 
     def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
         """In a platform's repository, all may go that the cluster does not keep."""
-        if not self._is_managed(repository.name):
+        if not self.manages(repository.name):
             return None
         reasons = {tag: self._reason(repository.name, tag) for tag in repository.tags}
         return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
 
     def owner_of(self, repository: str, tag: str | None) -> Owner | None:
         return self._existing(repository, tag) or self._implied(repository)
+
+    def is_done_with(self, repository: str, tag: str | None) -> bool:
+        """For an image that goes: whether its owner is there, and has let it go."""
+        return bool(self._existing(repository, tag))
+
+    def kind_of(self, repository: str) -> str:
+        """Whose images a managed repository holds: a kind's, or where the name does not tell, a profile's."""
+        if owner := self._owners.get(repository) or self._implied(repository):
+            return owner.kind
+        return next(name for name, matches in self._profiles if matches(repository))
 
     def _reason(self, repository: str, tag: str) -> str:
         return OWNER_DONE if self._existing(repository, tag) else OWNER_GONE if self._implied(repository) else UNUSED

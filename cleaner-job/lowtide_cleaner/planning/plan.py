@@ -44,8 +44,8 @@ class Plan:
     # What goes without being part of a candidate, by kind of item.
     leftovers: Counter[str] = field(default_factory=Counter)
     leftover_bytes: Counter[str] = field(default_factory=Counter)
-    managed_images: int = 0
-    # Those of them in repositories that only policies manage, by repository.
+    # By repository, how many images might go: in those of a profile, and in those that only policies manage.
+    owned: dict[str, int] = field(default_factory=dict)
     selected: dict[str, int] = field(default_factory=dict)
     # Manifests that stay only because their data does.
     shared_manifests: int = 0
@@ -55,11 +55,6 @@ class Plan:
     @property
     def bytes(self) -> int:
         return sum(item.size for item in self.items)
-
-    @property
-    def images(self) -> int:
-        """Signatures and the like follow their subjects, so they don't count."""
-        return sum(not candidate.is_referrer for candidate in self.candidates)
 
 
 def make_plan(
@@ -73,16 +68,16 @@ def make_plan(
 
     With `only_with_data`, a manifest's link goes only if its data does.
     """
-    managed: dict[str, int] = {}
+    owned: dict[str, int] = {}
     selected: dict[str, int] = {}
     shared: dict[str, set[str]] = {}
 
     def expose(repository: Repository) -> Exposed:
         verdict = rules.judge(inventory, repository)
         if verdict and verdict.selected is not None:
-            managed[repository.name] = selected[repository.name] = verdict.selected
+            selected[repository.name] = verdict.selected
         elif verdict:
-            managed[repository.name] = count_images(inventory, repository)
+            owned[repository.name] = count_images(inventory, repository)
         exposed = rules.expose(inventory, repository, verdict)
         if staying := shared.get(repository.name):
             return exposed._replace(manifests=set(exposed.manifests) - staying)
@@ -96,9 +91,7 @@ def make_plan(
             break
         for name, digest in more:
             shared.setdefault(name, set()).add(digest)
-    plan = Plan(
-        managed_images=sum(managed.values()), selected=selected, shared_manifests=sum(map(len, shared.values()))
-    )
+    plan = Plan(owned=owned, selected=selected, shared_manifests=sum(map(len, shared.values())))
     unclaimed = {digest: status.size for digest, status in blobs.items()}
     by_kind: dict[str, list[Item]] = {kind: [] for kind in REMOVAL_ORDER}
 

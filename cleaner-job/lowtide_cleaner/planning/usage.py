@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 # Enough to answer "who uses this?", and a bound on memory when thousands of Pods share an image. Past it, only the
-# first user of each further namespace is noted, so that space by namespace is exact.
+# first user of each further namespace and kind is noted, so that space by either is exact.
 MAX_USERS = 10
 _LONG_NAME, _STEM = 63, 48
 K = TypeVar("K")
@@ -49,14 +49,14 @@ class Usage:
     owners: dict[str, Owner] = field(default_factory=dict)
     # Rises whenever something new is kept.
     version: int = 0
-    # For each key whose list of users is full, their clusters and namespaces.
-    _crowded: dict[Any, set[tuple[str, str]]] = field(default_factory=dict)
+    # For each key whose list of users is full, their clusters, namespaces and kinds.
+    _crowded: dict[Any, set[tuple[str, str, str]]] = field(default_factory=dict)
 
     def has_room(self, table: dict[K, list[Use]], key: K, user: Owner, cluster: str = "") -> bool:
         uses = table.get(key, ())
         if len(uses) < MAX_USERS:
             return (user, cluster) not in [(use.user, use.cluster) for use in uses]
-        return (cluster, user.namespace) not in self._crowded.get(key, ())
+        return (cluster, user.namespace, user.kind) not in self._crowded.get(key, ())
 
     def add(self, table: dict[K, list[Use]], key: K, use: Use) -> None:
         uses = table.get(key)
@@ -67,7 +67,8 @@ class Usage:
             uses.append(use)
             if len(uses) >= MAX_USERS:
                 noted = uses if len(uses) == MAX_USERS else [use]
-                self._crowded.setdefault(key, set()).update((each.cluster, each.user.namespace) for each in noted)
+                groups = ((each.cluster, each.user.namespace, each.user.kind) for each in noted)
+                self._crowded.setdefault(key, set()).update(groups)
 
     def absorb(self, other: "Usage", cluster: str) -> None:
         """Adds what was found in another cluster."""

@@ -6,12 +6,13 @@ import stat
 from collections.abc import Iterable, Iterator
 from sys import intern
 
+from lowtide.image_names import is_digest, is_tag
 from lowtide_cleaner import layout, second_core
-from lowtide_cleaner.inventory import EMPTY_LINK, Damage, Inventory, Link, Repository, Stat
+from lowtide_cleaner.inventory import Inventory, Link, Repository, Stat
 from lowtide_cleaner.layout import FOLDERS, LAYER, MANIFEST, TAG, UPLOAD
+from lowtide_cleaner.model.inventory_builder import MAX_LINK_BYTES, InventoryBuilder, names_itself, parse_link
 from lowtide_cleaner.progress import Advance
 
-_SHA256_LINK_BYTES = len("sha256:") + 64
 # O_NONBLOCK, as opening a named pipe would wait for ever.
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # All that the registry writes in an item's folder, besides digests' folders and temporary files.
@@ -47,25 +48,22 @@ def read_link(folder: str, kind: str, name: str) -> tuple[Link | None, str]:
             if not stat.S_ISDIR(os.lstat(f"{folder}/current").st_mode):
                 return Link("", 0), "the link's folder is not a real folder"
         else:
-            # A link of the right length that named another digest would fail every client's check already.
             status = os.lstat(path)
-            if status.st_size == _SHA256_LINK_BYTES == len(name) and stat.S_ISREG(status.st_mode):
+            if names_itself(name, status.st_size) and stat.S_ISREG(status.st_mode):
                 return Link(name, status.st_mtime_ns), ""
-        content, status = read_file(path, 256)
+        content, status = read_file(path, MAX_LINK_BYTES)
     except FileNotFoundError:
         return None, ""
     except OSError as error:
-        return Link("", 0), f"the link cannot be read: {error.strerror}"
-    target = layout.link_target(content)
-    problem = "" if target else "the link holds no digest" if content else EMPTY_LINK
-    return Link(target, status.st_mtime_ns), problem
+        return parse_link(error, 0)
+    return parse_link(content, status.st_mtime_ns)
 
 
 def is_known(entry: os.DirEntry[str]) -> bool:
     """Whether the registry could have written this entry, somewhere in an item's folder."""
     name = entry.name
     if entry.is_dir(follow_symlinks=False):
-        return name in _KNOWN_FOLDERS or any(layout.is_digest(f"{a}:{name}") for a in layout.ALGORITHMS)
+        return name in _KNOWN_FOLDERS or any(is_digest(f"{a}:{name}") for a in layout.ALGORITHMS)
     known = name in _KNOWN_FILES or name.endswith(".tmp") or (name.isdigit() and "/hashstates/" in entry.path)
     return known and entry.is_file(follow_symlinks=False)
 
@@ -93,7 +91,7 @@ def _sound_links(folder: str) -> _Links:
     tags = {}
     for name in _only_folders(f"{folder}/_manifests/tags"):
         link, problem = read_link(f"{folder}/_manifests/tags/{name}", TAG, name)
-        if problem or not link or not layout.is_tag(name):
+        if problem or not link or not is_tag(name):
             raise _Unusual
         tags[name] = link.target, link.mtime
     if not (manifests := _sound_digest_links(f"{folder}/_manifests/revisions")):
@@ -107,10 +105,10 @@ def _sound_digest_links(folder: str) -> dict[str, int]:
     times = {}
     for entry in list(os.scandir(f"{folder}/sha256")):
         digest = intern(f"sha256:{entry.name}")
-        if not entry.is_dir(follow_symlinks=False) or not layout.is_digest(digest):
+        if not entry.is_dir(follow_symlinks=False) or not is_digest(digest):
             raise _Unusual
         status = os.lstat(f"{entry.path}/link")
-        if status.st_size != _SHA256_LINK_BYTES or not stat.S_ISREG(status.st_mode):
+        if not names_itself(digest, status.st_size) or not stat.S_ISREG(status.st_mode):
             raise _Unusual
         times[digest] = status.st_mtime_ns
     return times
@@ -127,7 +125,7 @@ def _only_folders(folder: str) -> set[str]:
 
 class Walk:
     def __init__(self, root: str, inventory: Inventory) -> None:
-        self._root, self._inventory = root, inventory
+        self._root, self._inventory, self._builder = root, inventory, InventoryBuilder(inventory)
         # Folders under blobs/ that can't be looked into. Whether their data exists is not known.
         self.opaque: set[str] = set()
 
@@ -140,7 +138,7 @@ class Walk:
             for prefix, shard in self._blob_folders(path):
                 for name, folder in self._blob_folders(shard):
                     digest = f"{algorithm}:{name}"
-                    if name[:2] == prefix and layout.is_digest(digest):
+                    if name[:2] == prefix and is_digest(digest):
                         found.add(intern(digest))
                     else:
                         self._unknown(folder)
@@ -152,9 +150,9 @@ class Walk:
             below = []
             for folder, links in second_core.share(_skim, level, _WORTH_SHARING):
                 name = folder[len(base) + 1 :]
-                if links and layout.is_repository(name):
+                if links:
                     tags = {tag: Link(*link) for tag, link in links[0].items()}
-                    self._inventory.repositories[name] = Repository(name, tags, links[1], links[2])
+                    self._builder.add_repository(Repository(name, tags, links[1], links[2]))
                 else:
                     below += self._look_into(folder, Repository(name))
                 advance(name in self._inventory.repositories)
@@ -180,7 +178,7 @@ class Walk:
         return Stat(size, mtime, hollow=True)
 
     def damage(self, path: str, problem: str) -> None:
-        self._inventory.damage.append(Damage(path[len(self._root) + 1 :], problem))
+        self._builder.add_damage(self._relative(path), problem)
 
     def _look_into(self, folder: str, repository: Repository) -> list[str]:
         """Returns the folders in it that may be other repositories."""
@@ -207,14 +205,10 @@ class Walk:
                     self._unknown(path, repository)
                 elif status := self.stat_folder(path, repository):
                     repository.note().uploads[name] = status
-        if not layout.is_repository(repository.name):
-            # Perhaps set aside by hand. It keeps what it needs.
-            self._unknown(os.path.dirname(next(iter(parts.values()))), repository)
-            repository.note().frozen = True
         if not repository.size():
             times = [status.mtime for path in parts.values() if (status := self._stat_bare(path))]
             repository.note().mtime = max(times, default=0)
-        self._inventory.repositories[repository.name] = repository
+        self._builder.add_repository(repository)
 
     def _stat_bare(self, path: str) -> Stat | None:
         try:
@@ -224,11 +218,10 @@ class Walk:
 
     def _tags(self, repository: Repository, folder: str) -> None:
         for name, path in self._folders(folder, repository):
-            if layout.is_tag(name):
+            if is_tag(name):
                 self._link(repository, TAG, name, path)
             else:
-                self._unknown(path, repository)
-                repository.note().frozen = True
+                self._builder.add_set_aside(self._relative(path), repository)
 
     def _digest_links(self, repository: Repository, kind: str, folder: str) -> None:
         for algorithm, below in self._folders(folder, repository):
@@ -237,7 +230,7 @@ class Walk:
                 continue
             for name, path in self._folders(below, repository):
                 digest = intern(f"{algorithm}:{name}")
-                if layout.is_digest(digest):
+                if is_digest(digest):
                     self._link(repository, kind, digest, path)
                 else:
                     self._unknown(path, repository)
@@ -245,14 +238,9 @@ class Walk:
     def _link(self, repository: Repository, kind: str, name: str, folder: str) -> None:
         link, problem = read_link(folder, kind, name)
         if link:
-            repository.add_link(kind, name, link)
-            if problem:
-                self.damage(f"{folder}/{layout.FILES[kind]}", problem)
-                # Such a link is all that tells under which SHA-256 its data lies.
-                if kind != TAG and not name.startswith("sha256:"):
-                    repository.note().frozen = True
+            self._builder.add_link(repository, kind, name, link, problem)
         elif status := self.stat_folder(folder, repository):
-            repository.note().hollow[kind, name] = status.mtime
+            self._builder.add_hollow(repository, kind, name, status.mtime)
 
     def _folders(self, folder: str, repository: Repository, holds_links: bool = True) -> list[tuple[str, str]]:
         """The real folders in one under repositories/. What can't be seen there might need any blob."""
@@ -297,6 +285,7 @@ class Walk:
                 yield from self._tree(entry.path)
 
     def _unknown(self, path: str, repository: Repository | None = None) -> None:
-        self._inventory.unknown.append(path[len(self._root) + 1 :])
-        if repository:
-            repository.note().cluttered = True
+        self._builder.add_unknown(self._relative(path), repository)
+
+    def _relative(self, path: str) -> str:
+        return path[len(self._root) + 1 :]

@@ -8,19 +8,22 @@ from dataclasses import dataclass, field
 from lowtide.errors import ConfigError, Refused
 from lowtide_cleaner import layout, survey
 from lowtide_cleaner.inventory import Damage, Inventory, Repository
-from lowtide_cleaner.layout import BLOB, TAG
+from lowtide_cleaner.layout import BLOB, MANIFEST, TAG
 from lowtide_cleaner.planning.plan import closure
+from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage, Use
 from lowtide_cleaner.planning.wholeness import Lack, lacks
+from lowtide_cleaner.quarantine.holdings import Holdings, Image
+from lowtide_cleaner.quarantine.journal import Journal
+from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.undo.holdings import Holdings, Image
 from lowtide_cleaner.verification.expectations import Reference
 from lowtide_cleaner.verification.hashing import rehash
 
 log = logging.getLogger(__name__)
 
-# Given the store's repositories: who uses what, and which images are surely expected here.
-ReadCluster = Callable[[Inventory], tuple[Usage, dict[Reference, list[Use]]]]
+# Given the store and the tags in quarantine: who uses what, and which images are surely expected here.
+ReadCluster = Callable[[Inventory, Tags], tuple[Usage, dict[Reference, list[Use]]]]
 # Lets a push, or a run's moves, get past what the first look saw.
 _SECOND_LOOK_SECONDS = 1.0
 
@@ -46,7 +49,7 @@ class Findings:
         return bool(self.broken or self.missing or self.damage)
 
 
-def no_cluster(inventory: Inventory) -> tuple[Usage, dict[Reference, list[Use]]]:
+def no_cluster(inventory: Inventory, held: Tags) -> tuple[Usage, dict[Reference, list[Use]]]:
     return Usage(), {}
 
 
@@ -76,7 +79,9 @@ class Verification:
 
     def _look(self) -> Findings:
         inventory = survey.survey(self._storage)
-        usage, expected = self._read_cluster(inventory)
+        journals = self._journals()
+        usage, expected = self._read_cluster(inventory, held_tags(journals, deleted_too=True))
+        expected = _held_and_used(journals, usage) | expected
         survey.read_named_blobs(inventory, list(usage.digests), self._storage.read_blobs)
         known = inventory.repositories.keys() | {reference.repository for reference in expected}
         if (unknown := self._only - known) and not inventory.blind:
@@ -119,12 +124,15 @@ class Verification:
         corrupt = (digest for digest in sorted(needs) if digest in self._corrupt and digest in inventory.blobs)
         return list(dict.fromkeys(found + [Lack(BLOB, "", digest, self._corrupt[digest]) for digest in corrupt]))
 
-    def _look_in_quarantine(self, found: Findings) -> None:
+    def _journals(self) -> list[Journal]:
         try:
-            holdings = Holdings(self._storage)
+            return Journal.find_all(self._storage)
         except Refused as error:
             log.warning("Cannot tell what is held in quarantine: %s", error)
-            return
+            return []
+
+    def _look_in_quarantine(self, found: Findings) -> None:
+        holdings = Holdings(self._storage, self._journals())
         for image, finding in found.broken.items():
             if image.digest and not any(lack.name in self._corrupt for lack in finding.lacks):
                 held, lacking = holdings.parts_of(image)
@@ -133,6 +141,17 @@ class Verification:
         for (repository, tag, digest), finding in found.missing.items():
             if (digest := digest or newest.get((repository, tag))) and holdings.journals:
                 finding.restorable = not holdings.parts_of(Image(repository, tag, digest)).lacks
+
+
+def _held_and_used(journals: list[Journal], usage: Usage) -> dict[Reference, list[Use]]:
+    """That a run took it from here shows that this registry is meant, whatever host the object gives."""
+    found = {}
+    for kind, repository, name, *_ in (item for journal in journals for item in journal.held().values()):
+        if kind == TAG and (uses := usage.tags.get((repository, name))):
+            found[Reference(repository, name, None)] = uses
+        elif kind == MANIFEST and (uses := usage.digests.get(name)):
+            found[Reference(repository, None, name)] = uses
+    return found
 
 
 def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Iterator[tuple[Image, list[Use]]]:

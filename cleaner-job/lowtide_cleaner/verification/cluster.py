@@ -5,11 +5,12 @@ from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.reading import Reader
 from lowtide_cleaner.cluster.sources import Source
 from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage, Use
 from lowtide_cleaner.verification.expectations import Expectations, Reference
 
 
-def read_cluster(cluster: Cluster, inventory: Inventory) -> tuple[Usage, dict[Reference, list[Use]]]:
+def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Usage, dict[Reference, list[Use]]]:
     expectations = Expectations(cluster.config.registry.url, cluster.profiles)
 
     def expect(source: Source, obj: Object) -> None:
@@ -17,6 +18,7 @@ def read_cluster(cluster: Cluster, inventory: Inventory) -> tuple[Usage, dict[Re
         if source.kinds or source.resource in CORE_WORKLOADS:
             expectations.see(source.resource.kind, source.kinds, obj)
 
-    reader = Reader(cluster, inventory.repositories, on_object=expect)
+    stored = {name: repository.tags for name, repository in inventory.repositories.items()}
+    reader = Reader(cluster, stored, on_object=expect, held=held)
     reader.list_all()
     return reader.usage(), expectations.references()

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from lowtide.globs import compile_globs
+from lowtide.globs import glob_matcher
+from lowtide.image_names import DIGEST_PATTERN, TAG_PATTERN, is_repository
 from lowtide.postponement import is_postponed
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
@@ -18,7 +19,7 @@ from lowtide_cleaner.planning.ownership import spent_references
 from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Use
 
 _REFERENCE = re.compile(
-    f"(?:docker://|oci://)?([^/]*[.:][^/]*|localhost)/([^:@]+)(?::({layout.TAG_PATTERN}))?(?:@({layout.DIGEST_PATTERN}))?"
+    f"(?:docker://|oci://)?([^/]*[.:][^/]*|localhost)/([^:@]+)(?::({TAG_PATTERN}))?(?:@({DIGEST_PATTERN}))?"
 ).fullmatch
 _SERVICE_SUFFIX = re.compile(r"(?:\.svc(?:\.cluster\.local)?)?(?::(?:80|443))?$|\.svc(?:\.cluster\.local)?(?=:)").sub
 
@@ -40,7 +41,7 @@ class Expectations:
         self._host = _plain(urlsplit(url).netloc) if url else None
         # A pattern that starts with a wildcard fits other registries' images as well.
         globs = [glob for profile in profiles for glob in profile.repositories if glob[:1].isalnum()]
-        self._is_managed = compile_globs(globs).fullmatch
+        self._is_managed = glob_matcher(globs)
         self._uses: dict[Reference, list[Use]] = defaultdict(list)
         self._importing: set[str] = set()
 
@@ -64,7 +65,7 @@ class Expectations:
                         uses.append(Use(user, path))
 
     def _parse(self, text: str, path: str) -> Reference | None:
-        if not (match := _REFERENCE(text)) or not layout.is_repository(match[2]):
+        if not (match := _REFERENCE(text)) or not is_repository(match[2]):
             return None
         host, repository, tag, digest = match.groups()
         if _plain(host) != self._host and not self._is_managed(repository):

@@ -37,18 +37,22 @@ kinds:
     plural: virtualimages
     owns:
       repository: vi/{namespace}/{name}
-      # An image that is stored on a claim only passes through the registry.
+      # An image that is stored on a claim only passes through the registry. `spec.storage` alone doesn't prove that:
+      # it can be edited after the import, which moves no data. Only the status says where the data went.
       keepsTag: >-
         object.?status.?phase.orValue('') == 'Ready' &&
-        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ? '' : object.metadata.uid
+        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] &&
+        object.?status.?target.?persistentVolumeClaimName.orValue('') != '' ? '' : object.metadata.uid
       keepsRepository: >-
         object.?status.?phase.orValue('') != 'Ready' ||
-        !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ||
+        !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] &&
+          object.?status.?target.?persistentVolumeClaimName.orValue('') != '' ||
           object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$'))
       # Its status may go on naming that staging copy.
       spentReference: >-
         object.?status.?phase.orValue('') == 'Ready' &&
-        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] ?
+        object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] &&
+        object.?status.?target.?persistentVolumeClaimName.orValue('') != '' ?
         object.?status.?target.?registryURL.orValue('') : ''
     postpone: *always
     idle: *idle

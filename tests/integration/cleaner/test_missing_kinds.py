@@ -7,7 +7,7 @@ import pytest
 from testbed import PROJECT, images
 from testbed.cluster import Cluster
 from testbed.custom_kinds import being_deleted, install_crd
-from testbed.objects import build
+from testbed.objects import build, pod
 from testbed.processes import wait_for
 
 DISKS, IMAGES = (f"{plural}.virtualization.deckhouse.io" for plural in ("virtualdisks", "virtualimages"))
@@ -64,7 +64,7 @@ def test_one_that_earlier_runs_read_refuses_until_its_loss_is_accepted(api, clus
     assert len(scene.clean()["removed"]) == 1
 
 
-def test_one_clusters_crd_does_not_stand_in_for_anothers(api, lowtide, scene, tmp_path):
+def test_one_clusters_crd_does_not_stand_in_for_anothers(api, cluster, lowtide, scene, tmp_path):
     with Cluster(tmp_path / "edge") as edge:
         edge.kubectl("apply", "-f", PROJECT / "manifests/examples/other-cluster.yaml")
         install_crd(edge, "virtualization.deckhouse.io/v1alpha2", "VirtualDisk")
@@ -73,6 +73,42 @@ def test_one_clusters_crd_does_not_stand_in_for_anothers(api, lowtide, scene, tm
         scene.store("vd/default/not-restored-yet:1")
         drop(edge.api, DISKS)
         assert f"{DISKS} in the cluster edge" in scene.refused("KindGone")
+
+        # It is known by its UID, whatever the config calls it.
+        entry = lowtide.config["references"]["clusters"][0]
+        entry["name"] = "renamed"
+        assert f"{DISKS} in the cluster renamed" in scene.refused("KindGone")
+        scene.clean("--forget-kinds")
+        scene.store("cvi/theirs:1")
+        edge.api.create(pod("user", "mirror.invalid/cvi/theirs:1"))
+        entry["name"] = "edge"
+        assert scene.clean()["removed"] == []
+
+    for others in [], [{"name": "edge", "kubeconfig": str(cluster.kubeconfig)}]:
+        # A run with nothing to remove does not forget.
+        scene.clean(references={"clusters": others}, gc={"minAge": "1h"})
+        assert "the cluster edge" in scene.refused("ClusterGone", references={"clusters": others})
+    assert len(scene.clean("--forget-kinds", references={"clusters": []})["removed"]) == 1
+
+
+def test_a_kind_that_nobody_listed_is_missed_only_if_it_kept_an_image(api, cluster, scene):
+    for kind in "Widget", "Gadget":
+        api.create(
+            install_crd(cluster, "example.com/v1", kind)("a", spec={"image": scene.garbage * (kind == "Widget")})
+        )
+    assert scene.clean(kubeconfig=cluster.kubeconfig)["removed"] == []
+    for plural in "widgets", "gadgets":
+        drop(api, f"{plural}.example.com")
+    assert "read widgets.example.com, whose" in scene.refused("KindGone")
+    scene.clean(references={"ignoreKinds": ["widgets.example.com"]})
+    scene.assert_cleaned()
+
+
+def test_a_crd_that_is_back_without_its_objects(scene):
+    for number in range(19):
+        scene.own(f"image-{number}")
+    scene.store(*(f"vd/default/disk-{number}:1" for number in range(14)))
+    assert "14 of 14 VirtualDisk images" in scene.refused("TooManyDeletions")
 
 
 @pytest.mark.parametrize("kinds", [{}, [["", 1]], ["ab"], None])

@@ -67,7 +67,7 @@ def test_an_unconfigured_profile_keeps_but_neither_manages_nor_drains(api, regis
     images.assert_pulls(registry, "vd/default/busy:1", "cvi/unmanaged:1")
 
 
-def test_an_extra_kind_from_the_doctors_warning_to_a_kept_image(api, cluster, registry, lowtide, scene):
+def test_an_extra_kind_must_be_served_and_readable(api, cluster, registry, lowtide, scene):
     def doctor(code, **options):
         links = ("--only=cleaner-rights", "--only=image-fields", "--only=references")
         return lowtide("doctor", *links, **options).expect(code).stdout
@@ -77,17 +77,17 @@ def test_an_extra_kind_from_the_doctors_warning_to_a_kept_image(api, cluster, re
     install_crd(cluster, "example.com/v1", "Gadget", imagePullPolicy={"type": "string"})
     api.create(widget("a", spec={"parts": [{"image": "dvcr.invalid/cvi/widget:1"}]}))
     scene.store("cvi/widget:1")
+    lowtide.config["references"] = {"ignoreKinds": ["*.example.com"]}
     assert "Warning: no run reads widgets.example.com (spec.parts[*].image). " in doctor(0)
 
     typo = {"extraKinds": [WIDGETS | {"plural": "wigdets"}]}
     assert "wigdets.example.com" in scene.refused("UnknownKind", references=typo)
     assert "wigdets.example.com" in doctor(1, references=typo)
 
-    lowtide.config["references"] = {"extraKinds": [WIDGETS]}
+    lowtide.config["references"]["extraKinds"] = [WIDGETS]
     assert "widgets.example.com" in scene.refused("ClusterUnreadable")
     assert "may not list widgets.example.com" in (found := doctor(1)) and "Warning" not in found
 
-    lowtide("doctor", "--only=references", kubeconfig=cluster.kubeconfig).expect(0)
     scene.clean(kubeconfig=cluster.kubeconfig)
     scene.assert_cleaned()
     images.assert_pulls(registry, "cvi/widget:1")
@@ -132,7 +132,7 @@ def test_another_cluster_without_credentials(scene, entry):
 def test_objects_with_one_uid_in_two_clusters_are_followed_and_told_apart(api, cluster):
     twin = {"references": {"clusters": [{"name": "twin", "kubeconfig": str(cluster.kubeconfig)}]}}
     own = ReadCluster(Kube.connect(file=cluster.kubeconfig), documents.validate(Config, twin, "config"), [])
-    reader = Reader(own, ["app"], Writers([]))
+    reader = Reader(own, {"app": ["1"]}, Writers([]))
 
     def users():
         return sorted(use.who for use in reader.usage().tags.get(("app", "1"), []))

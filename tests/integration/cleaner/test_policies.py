@@ -58,6 +58,10 @@ def test_a_bad_policy_is_refused_when_it_is_applied(api, webhook):
         (policy(keepTags=["^v.*$"]), "spec.keepTags[0]"),
         (policy(repositories=["registry:5000/ci"]), "spec.repositories[0]"),
         (policy(tags=[]), "spec.tags"),
+        (policy(tags=None), "`tags:` has no value"),
+        (policy(keepLast=1, keepTags=None), "`keepTags:` has no value"),
+        (policy(keepTags=[".*"]), "spec.keepTags[0]: '.*' can match no name"),
+        (policy(repositories=["ci/"]), "spec.repositories[0]: 'ci/' can match no name"),
         (policy(labels={"team": None}), "spec.labels.team"),
         (policy(keepTag=["v*"]), "'spec.keepTag'; the nearest right one is 'spec.keepTags'"),
         (policy() | {"keepTags": ["v*"]}, "'keepTags'; the nearest right one is 'spec.keepTags'"),
@@ -66,6 +70,35 @@ def test_a_bad_policy_is_refused_when_it_is_applied(api, webhook):
         with pytest.raises(ApiError, match=re.escape(field)):
             api.create(bad, dry_run=True)
     assert api.create(policy(ttl="1h30m", keepTags=["v*"], labels={"team": "a"}))["spec"]["expireAction"] == "Purge"
+
+
+def test_a_list_whose_only_entry_is_commented_out_is_refused_however_it_is_applied(cluster, webhook):
+    def apply(tags, *how):
+        text = yaml.safe_dump(policy(keepLast=1), sort_keys=False) + f"  tags:\n    {tags}\n"
+        return cluster.kubectl("apply", *how, "-f", "-", input=text, check=False)
+
+    for how in [], ["--server-side"]:
+        assert "`tags:` has no value" in apply("# - pr-*", *how).stderr
+    assert "for any ending write 'pr*'" in apply("- pr.*").stderr
+    for how in [], ["--server-side", "--force-conflicts"]:
+        assert "`tags:` has no value" in apply("# - pr-*", *how).stderr
+
+
+def test_slips_that_only_the_store_shows_refuse_the_run_and_equal_policies_add_up(api, registry, lowtide, scene):
+    for tag in "v1.0", "b1", "b2":
+        images.push(registry, f"ci/app:{tag}", images.image(tag))
+    api.create(policy("keep-last-10", keepLast=1))
+    releases = api.create(policy("keep-releases", keepTags=["v.*"]))
+    idle = api.create(policy("idle", keepLast=5, priority=-1))
+
+    assert "'v.*' in keepTags matches nothing that is stored, but 'v*' does" in scene.refused("InvalidPolicy")
+    assert api.get(releases)["status"]["state"] == "Invalid"
+    assert "That would keep ci/app:v1.0" in lowtide("gc", "check").expect(3).stderr
+
+    api.patch(releases, {"spec": {"keepTags": ["v*"]}})
+    assert "The policy idle decides nothing" in lowtide("gc", "auto-cleanup").expect(0).stderr
+    assert registry.tags("ci/app") == ["b2", "v1.0"]
+    assert "keep-last-10, with a higher priority" in api.get(idle)["status"]["message"]
 
 
 def test_a_bad_or_unlisted_policy_refuses_the_run_and_a_suspended_one_does_not(api, scene, proxy):

@@ -18,9 +18,9 @@ def test_kubectl_shows_what_each_run_did(cluster, api, registry, scene):
 
     heading, *lines = cluster.kubectl("get", "cleanupruns", "-n", "lowtide").stdout.splitlines()
 
-    assert heading.split() == ["NAME", "PHASE", "REMOVED", "FREED", "WINDOW", "REASON", "AGE"]
+    assert heading.split() == ["NAME", "PHASE", "REMOVED", "FREED", "WINDOW", "HELD", "REASON", "AGE"]
     rows = {line.split()[0]: line for line in lines}
-    assert re.search(r"Succeeded +1 +[\d.]+ ?\w*B +[\d.]+m?s +\d+s$", rows[done["run"]]), rows
+    assert re.search(r"Succeeded +1 +[\d.]+ ?\w*B +[\d.]+m?s +0 B +\d+s$", rows[done["run"]]), rows
     assert re.search(r"Refused .* RegistryUnreachable ", rows[refused["run"]]), rows
     status = api.get("CleanupRun", done["run"], "lowtide")["status"]
     assert (status["freedBytes"], status["windowSeconds"]) == (done["freedBytes"], done["windowSeconds"])

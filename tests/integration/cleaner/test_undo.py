@@ -7,14 +7,15 @@ import time
 
 import pytest
 
-from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.rules import manage_nothing
+from lowtide_cleaner.quarantine.journal import Journal
+from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.run import Options, Run
+from lowtide_cleaner.storage import Capacity
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.storage.renames import RenameQuarantine
 from lowtide_cleaner.surroundings import Surroundings
-from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.crashes import end_undo_window
 from testbed.objects import pod
@@ -88,7 +89,7 @@ def test_refusals_change_nothing(registry, local, runs):
     before = images.snapshot(registry.root / "docker"), images.snapshot(registry.root / "lowtide/runs")
     assert local("purge", runs[1], "--yes", code=3)["reason"] == "QuarantineNeeded"
     assert local("purge", code=3)["reason"] == "NotConfirmed"
-    for args in ("restore", "cvi/absent"), ("restore", "host:5000/cvi/app"), ("purge", "../..", "--yes"):
+    for args in ("restore", "cvi/absent"), ("restore", "host:5000/cvi/App"), ("purge", "../..", "--yes"):
         local(*args, code=2)
     with FilesystemStorage(registry.root).lock("another"):
         assert local("restore", APP, code=3)["reason"] == "StorageLocked"
@@ -124,7 +125,8 @@ def test_a_restore_that_is_cut_off_anywhere_shows_no_broken_tag_and_can_be_repea
     while True:
         left = 1
         try:
-            restore_images(storage, "test", [APP])
+            with storage.lock("test") as guard:
+                Quarantines(storage, Outcome(), guard).restore([APP])
             break
         except KeyboardInterrupt:
             cuts += 1
@@ -186,19 +188,17 @@ def expired(registry, collect):
 
 
 @pytest.mark.parametrize("case", ["tagged", "used by digest", "folder without data"])
-def test_an_expired_quarantine_stays_while_it_can_mend_an_image(cluster, registry, lowtide, collect, expired, case):
+def test_a_run_mends_an_image_before_it_frees_the_quarantine(cluster, registry, collect, expired, case):
     late, blob = images.image("late", base=[BASE]), images.blob_path(registry.root, BASE)
     name = f"late@{late.digest}" if case == "used by digest" else "late:v1"
     images.write(registry.root, "late" if "@" in name else name, late)
     cluster.api.create(pod("late", f"{registry.host}/{name}"))
     blob.unlink() if case == "folder without data" else shutil.rmtree(blob.parent)
 
-    found = lowtide("gc", "auto-cleanup", "-o", "json").expect(4).json
+    found = collect()
 
-    assert (found["freedBytes"], found["heldBytes"]) == (0, expired)
-    assert f"lowtide restore {name}" in str(found["damage"])
-    lowtide("restore", name).expect(0)
-    assert collect()["heldBytes"] == 0
+    assert (found["freedBytes"], found["heldBytes"]) == (expired - BASE.size, 0)
+    assert name in found["message"]
     images.assert_pulls(registry, name)
 
 
@@ -220,39 +220,47 @@ def test_a_bucket_near_its_quota_gets_an_expired_quarantines_room(garage, bucket
     assert (found["freedBytes"], len(found["removed"])) == (expired, 1)
 
 
-def test_a_journal_past_a_hidden_quota_gets_an_expired_quarantines_room(registry, expired, monkeypatch):
-    images.push(registry, OTHER, images.image("other"))
-    shutil.rmtree(images.repository_path(registry.root, "cvi/other"))
-    [run], write = (registry.root / "lowtide/runs").iterdir(), Journal.write
+def test_past_a_hidden_quota_auto_gives_up_what_it_holds(registry, monkeypatch):
+    def collect(garbage):
+        images.push(registry, garbage, images.image(garbage))
+        shutil.rmtree(images.repository_path(registry.root, images.split(garbage)[0]))
+        images.age(registry.root / "docker", 7200)
+        options, outcome = Options(0, undo_window="auto", offline=True), Outcome()
+        Run(FilesystemStorage(registry.root), Surroundings(manage_nothing), options, outcome).execute()
+        return outcome
 
     def write_within_quota(journal):
         if run.exists():
             raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
         write(journal)
 
+    images.push(registry, "kept:v1", images.image("kept"))
+    monkeypatch.setattr(FilesystemStorage, "capacity", lambda _: Capacity(100 << 30, 1 << 30, 99 << 30))
+    held = collect(APP).held
+    [run], write = (registry.root / "lowtide/runs").iterdir(), Journal.write
     monkeypatch.setattr(Journal, "write", write_within_quota)
-    outcome = Outcome()
-    Run(
-        FilesystemStorage(str(registry.root)), Surroundings(manage_nothing), Options(0, offline=True), outcome
-    ).execute()
 
-    assert outcome.freed > expired
+    outcome = collect(OTHER)
+
+    assert outcome.freed > held > outcome.held == 0
 
 
-def test_a_run_holds_what_it_removes_while_a_mend_waits(registry, lowtide, expired):
-    images.write(registry.root, "late:v1", images.image("late", base=[BASE]))
-    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
-    for command in ("delete", "--yes", OTHER), ("gc", "auto-cleanup", "--max-delete-percent", "100"):
-        images.push(registry, OTHER, images.image(command[0]))
-        assert lowtide(*command, "-o", "json").expect(4).json["freedBytes"] == 0
-    lowtide("restore", OTHER).expect(0)
-    images.assert_pulls(registry, OTHER)
+def test_a_run_stays_held_while_an_earlier_runs_image_needs_its_layer(cluster, registry, lowtide, collect):
+    for name in APP, OTHER:
+        images.push(registry, name, images.image(name, base=[BASE]))
+    cluster.api.create(pod("user", f"{registry.host}/{OTHER}"))
+    collect()
+    cluster.api.delete("Pod", "user")
 
+    # It leaves earlier runs alone, and holds nothing of its own accord.
+    assert lowtide("delete", "--yes", OTHER, "-o", "json").expect(0).json["freedBytes"] == 0
+    images.push(registry, "misc:v1", misc := images.image("misc"))
+    assert lowtide("delete", "--yes", "misc:v1", "-o", "json").expect(0).json["freedBytes"] == sum(
+        misc.closure.values()
+    )
 
-def test_a_broken_image_that_goes_keeps_no_quarantine(registry, collect, expired):
-    images.write(registry.root, OTHER, images.image("late", base=[BASE]))
-    shutil.rmtree(images.blob_path(registry.root, BASE).parent)
-    assert collect()["freedBytes"] == expired
+    lowtide("restore", APP).expect(0)
+    images.assert_pulls(registry, APP)
 
 
 def test_a_run_that_outlasts_its_own_undo_window_leaves_the_purge_to_the_next(registry, monkeypatch):

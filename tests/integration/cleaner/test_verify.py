@@ -24,7 +24,8 @@ def test_it_names_broken_and_missing_images_with_their_users_and_no_others(api, 
         api.create(pod(name, image))
     for name, storage in ("ready", "ContainerRegistry"), ("busy", "ContainerRegistry"), ("claim", "Kubernetes"):
         stored = api.create(virtual_image(name, storage=storage))
-        status = virtual_image(name).ready(f"dvcr.invalid/{image_of(stored)}")["status"]
+        ready = virtual_image(name).ready(f"dvcr.invalid/{image_of(stored)}")
+        status = (ready.on_claim() if name == "claim" else ready)["status"]
         api.put_status(stored, status | (virtual_image(name).provisioning()["status"] if name == "busy" else {}))
     before = images.snapshot(registry.root, times=True)
 
@@ -55,8 +56,8 @@ def test_a_push_that_overtakes_the_listing_is_no_damage(registry):
     images.push(registry, "app:v1", APP)
     images.layer_link(registry.root, "app", APP.layers[0]).unlink()
 
-    def push_meanwhile(inventory):
+    def push_meanwhile(inventory, held):
         images.push(registry, "app:v1", APP)
-        return no_cluster(inventory)
+        return no_cluster(inventory, held)
 
     assert not Verification(FilesystemStorage(registry.root), push_meanwhile, [], deep=False).execute().is_damaged

@@ -1,4 +1,5 @@
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from lowtide.config import S3Config
 from lowtide_cleaner import run
 from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage.s3 import S3Storage
 from testbed import images
 from testbed.random_stores import Cluster
@@ -33,6 +35,11 @@ class Collector:
 
     def storage(self, lock_seconds=60):
         return S3Storage(S3Config(**self.config), lock_seconds)
+
+    @contextmanager
+    def quarantines(self):
+        with (storage := self.storage()).lock("test") as guard:
+            yield Quarantines(storage, Outcome(), guard)
 
     def write(self, manifests):
         with tempfile.TemporaryDirectory() as root:

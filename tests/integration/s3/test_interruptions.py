@@ -14,8 +14,6 @@ from lowtide_cleaner import layout, run
 from lowtide_cleaner.storage.s3 import S3Storage, lock
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.quarantine import CopyQuarantine
-from lowtide_cleaner.undo.purging import purge_runs
-from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.interleavings import SHAPES
 from testbed.processes import wait_for
@@ -119,7 +117,8 @@ def test_an_earlier_run_does_not_tidy_away_the_evidence_of_a_push(registry, coll
     once(Bucket, "delete", TAG, before=lambda: push(registry, "app:v1", NEW), after=die)
     crash()
     if purges:
-        purge_runs(collect.storage(), "test", [], lambda *_: None)
+        with collect.quarantines() as quarantines:
+            quarantines.purge(quarantines.committed([]))
     collect(min_age=3600)
     assert Judge(registry).state("app:v1", NEW) == WHOLE
 
@@ -129,7 +128,8 @@ def test_undo_does_not_take_a_removed_image_in_a_tags_history_for_a_push(registr
     push(registry, "app:v1", NEW)
     once(CopyQuarantine, "sync", after=lambda: once(S3Storage, "tidy", before=die))
     crash()
-    restore_images(collect.storage(), "test", [f"app:v1@{OLD.digest}"])
+    with collect.quarantines() as quarantines:
+        quarantines.restore([f"app:v1@{OLD.digest}"])
     assert Judge(registry).state("app:v1", OLD) == WHOLE
 
 

@@ -8,7 +8,6 @@ from lowtide.errors import Refused
 from lowtide_cleaner import layout
 from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.storage.s3 import bucket as requests
-from lowtide_cleaner.undo.restoring import restore_images
 from testbed import images
 from testbed.processes import free_port
 from testbed.s3 import ACCESS_KEY, SECRET_KEY
@@ -196,7 +195,8 @@ def test_a_large_blob_is_copied_in_parts_both_ways(bucket, s3_proxy, collect, mo
     monkeypatch.setattr(requests, "COPY_LIMIT", 5 << 20)
     collect("app:kept", undo_window=3600)
     assert bucket.stored_blobs() == KEPT.closure
-    restore_images(collect.storage(), "test", ["app:large"])
+    with collect.quarantines() as quarantines:
+        quarantines.restore(["app:large"])
     assert bucket.get(layout.blob_file(large.layers[0].digest)) == large.layers[0].data
     assert sum("partNumber=" in request.line for request in s3_proxy.requests) == 4
 

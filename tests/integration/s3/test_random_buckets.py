@@ -57,7 +57,7 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(garage, onlin
 
         def collect(online):
             outcome, options = Outcome(), Options(settle=0)
-            plan = run.plan_for(storage, Cluster(used, online), options, 0)[1]
+            plan = Cluster(used, online).plan(storage, options, 0)
             run.Run(storage, Cluster(used, online), options, outcome).execute()
             assert (outcome.damage, outcome.unknown, outcome.spared) == ([], [], [])
             assert (outcome.freed, outcome.removed) == (plan.bytes, plan.candidates)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from lowtide.image_names import is_digest
 from lowtide_cleaner import layout, manifests
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import manage_nothing
@@ -39,7 +40,7 @@ briefly = settings(max_examples=100, derandomize=True, database=None, deadline=N
 def test_no_text_around_a_reference_hides_it(before, after, other):
     usage = Usage()
     fields = {"spec": other, "json": json.dumps(other), "note": f"{before} host/app:v1 {after}"}
-    References({"app"}, usage).add_object("Pod", fields)
+    References({"app": ("v1",)}, usage).add_object("Pod", fields)
     assert ("app", "v1") in usage.tags
 
 
@@ -55,7 +56,7 @@ texts = [f"host.example/{text} app:v1" for text in texts]
 texts.append(json.dumps({"k" * (size // 2): ["app:v1"] * (size // 20)}))
 for text in texts:
     usage = Usage()
-    References({"app"}, usage).add_object("Pod", {"note": text})
+    References({"app": ("v1",)}, usage).add_object("Pod", {"note": text})
     assert len(usage.tags["app", "v1"][0].field) < 1000
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
@@ -76,7 +77,7 @@ def test_a_manifest_keeps_its_layer_whatever_else_it_says(fields):
     found = manifests.parse(images.digest_of(data), data)
     named = found.mentions if isinstance(found, manifests.Unreadable) else found.blobs + found.children
     assert DIGEST in named
-    assert all(map(layout.is_digest, named))
+    assert all(map(is_digest, named))
 
 
 @pytest.mark.parametrize(
@@ -107,5 +108,5 @@ def test_a_runs_records_are_read_or_refused(items, emptied, keep_until, cut):
         journal = gzip.compress(json.dumps({"version": 1, "items": items, "emptied": emptied}).encode())
         (run / "journal.json.gz").write_bytes(journal[:cut])
         (run / "commit.json").write_text(json.dumps({"version": 1, "time": 0, "keepUntil": keep_until}))
-        [warning] = preview(FilesystemStorage(Path(root)), Surroundings(manage_nothing), Options()).warnings
-        assert "RecordDamaged" in warning or (cut is None and "Run one" in warning)
+        warnings = preview(FilesystemStorage(Path(root)), Surroundings(manage_nothing), Options()).warnings
+        assert "RecordDamaged" in warnings[0] if warnings else cut is None

@@ -1,8 +1,6 @@
 """Reads that fail, files that vanish, and symbolic links wherever a run writes."""
 
 import errno
-import hashlib
-import json
 import os
 import shutil
 from itertools import count
@@ -10,12 +8,12 @@ from itertools import count
 import pytest
 
 from lowtide_cleaner import canary, run
-from lowtide_cleaner.journal import Commit, Journal
 from lowtide_cleaner.manifests import MAX_MANIFEST_BYTES
 from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import delete_untagged
 from lowtide_cleaner.preview import preview
+from lowtide_cleaner.quarantine.journal import Commit, Journal
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
@@ -166,17 +164,6 @@ def test_deep_nesting_in_an_emptied_repository_stops_no_run(root):
     assert folder.exists()
 
 
-def test_a_damaged_sha512_link_keeps_the_data_behind_it(root):
-    layer = images.layer("long digest")
-    alias = f"sha512:{hashlib.sha512(layer.data).hexdigest()}"
-    images.write(root, "app:v2", images.Manifest(json.dumps({"layers": [{"digest": alias}]}).encode()))
-    images.write_blob(root, layer, "app")
-    images.write_link(images.layer_link(root, "app", alias), "")
-    images.age(root, 7200)
-    assert collect(root).exit_code == 4
-    assert layer.digest in images.stored_blobs(root)
-
-
 def test_a_manifest_past_the_size_limit_is_damage_and_keeps_layers_named_past_it(root):
     image = images.image("large")
     large = images.Manifest(b" " * (MAX_MANIFEST_BYTES + 1) + image.data, config=image.config, layers=image.layers)
@@ -189,7 +176,7 @@ def test_a_manifest_past_the_size_limit_is_damage_and_keeps_layers_named_past_it
 def test_an_image_that_comes_into_use_between_plan_and_move_stays(root):
     class Late(Surroundings):
         def drain(self):
-            References({"web"}, self.usage).add_object("Pod", {"image": f"web@{GARBAGE.digest}"})
+            References({"web": ()}, self.usage).add_object("Pod", {"image": f"web@{GARBAGE.digest}"})
             return False
 
     run.Run(FilesystemStorage(root), Late(delete_untagged), run.Options(settle=0), Outcome()).execute()

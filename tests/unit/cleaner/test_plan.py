@@ -35,7 +35,7 @@ def test_an_unused_image_goes_whole_and_tags_first(store):
     assert names(plan.items) == set(gone.closure)
     assert names(plan.items, LAYER) == {blob.digest for blob in gone.blobs}
     assert list(dict.fromkeys(item.kind for item in plan.items)) == [k for k in REMOVAL_ORDER if k != UPLOAD]
-    assert (plan.images, plan.managed_images, plan.emptied) == (1, 2, [])
+    assert (len(plan.candidates), sum(plan.owned.values()), plan.emptied) == (1, 2, [])
 
 
 @pytest.mark.parametrize("depth", [1, 3, MAX_INDEX_DEPTH])
@@ -130,7 +130,8 @@ class TestReferrers:
         attach(store, "app", subject, how)
         plan = store.plan(judge=delete_untagged)
         assert list(going(plan).values()) == [UNTAGGED, SUBJECT_GOES]
-        assert (names(plan.items), plan.images, plan.managed_images) == (set(store.data), 1, 1)
+        assert (names(plan.items), sum(plan.owned.values())) == (set(store.data), 1)
+        assert sum(not image.is_referrer for image in plan.candidates) == 1
 
     @pytest.mark.parametrize("step", [1, -1])
     def test_they_stay_in_a_repository_of_their_own(self, store, how, step):
@@ -186,17 +187,23 @@ def test_outside_the_scope_only_leftovers_go(store):
     assert (plan.candidates, plan.damage, plan.leftover_bytes[BLOB]) == ([], [], stale.size + orphan.size)
 
 
-@pytest.mark.parametrize("data", [b"", b"{}", OSError(errno.EIO, "Input/output error"), None], ids=str)
+@pytest.mark.parametrize("data", [b"", b"{}", OSError(errno.EIO, "Input/output error")], ids=str)
 def test_an_unreadable_manifest_keeps_its_repository_and_the_rest_is_cleaned(store, data):
     damaged = store.push("app:v1", image("damaged"))
     store.push("app", image("perhaps its child"))
     gone = store.push("web:v1", image("gone"))
     store.data[damaged.digest] = data
-    if data is None:
-        del store.data[damaged.digest]
     plan = store.plan()
     assert [damage.path for damage in plan.damage] == [layout.blob_file(damaged.digest)]
     assert {item.repository for item in plan.items} == {"web", ""}
+    assert names(plan.items) == set(gone.closure)
+
+
+def test_a_manifest_that_is_surely_gone_is_damage_and_keeps_only_the_layers_that_may_be_its_own(store):
+    lost, gone = store.push("app:v1", image("lost")), store.push("app:v2", image("gone"))
+    del store.data[lost.digest]
+    plan = store.plan("app:v1")
+    assert [damage.path for damage in plan.damage] == [layout.blob_file(lost.digest)]
     assert names(plan.items) == set(gone.closure)
 
 

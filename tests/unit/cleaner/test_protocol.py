@@ -139,7 +139,7 @@ class World(Surroundings):
         super().__init__(delete_unused)
         self._machine, self.racing, self.is_settled, self.has_looked = machine, {}, False, False
 
-    def read_usage(self, inventory):
+    def read_usage(self, inventory, held):
         self._inventory = inventory
         self.refresh_usage(thorough=False)
 

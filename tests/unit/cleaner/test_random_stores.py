@@ -27,7 +27,7 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(data):
         images.write_upload(root, "busy")
 
         def check():
-            return run.plan_for(FilesystemStorage(root), Cluster(used, running), OPTIONS, time.time_ns())[1]
+            return Cluster(used, running).plan(FilesystemStorage(root), OPTIONS, time.time_ns())
 
         def collect():
             outcome = Outcome()

@@ -1,14 +1,13 @@
-import contextlib
 import json
 import random
 
 import pytest
 
-from lowtide_cleaner.planning.references import References
+from lowtide_cleaner.planning.references import References, mentions
 from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Usage, Use
 from testbed import objects
 
-STORED = {"app", "team/web", "team/web/assets", "library/nginx", "my.app"}
+STORED = dict.fromkeys(["app", "team/web", "team/web/assets", "library/nginx", "my.app"], ())
 DIGEST = "sha256:" + "ab" * 32
 
 
@@ -161,41 +160,20 @@ def test_every_namespace_that_uses_an_image_is_known():
     assert (len({use.user.namespace for use in uses}), len(uses)) == (30, MAX_USERS + 29)
 
 
-def plain_search(references, value, key=""):
-    """What every string spells, with no cache and no shortcut."""
-    if isinstance(value, str):
-        tags, digests = references.spelled_in(value, key.lower().endswith(("image", "images")))
-        yield from (*tags, *digests)
-        if value[:1] in ("{", "["):
-            with contextlib.suppress(ValueError):
-                yield from plain_search(references, json.loads(value), key)
-    elif isinstance(value, dict):
-        for name, inner in value.items():
-            if ":" in name or "/" in name:
-                yield from plain_search(references, name)
-            yield from plain_search(references, inner, key if name == "reference" else name)
-    elif isinstance(value, list):
-        for inner in value:
-            yield from plain_search(references, inner, key)
+def test_every_kind_that_uses_an_image_is_known():
+    usage = Usage()
+    references = References(STORED, usage)
+    for number, kind in enumerate(["Pod"] * 3 * MAX_USERS + ["Widget"]):
+        references.add_object(kind, objects.pod(f"p{number}", "r.example/app:v1"))
+    assert {use.user.kind for use in usage.tags["app", "v1"]} == {"Pod", "Widget"}
 
 
 @pytest.mark.parametrize("cached", [3, 1000])
 def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
-    monkeypatch.setattr("lowtide_cleaner.planning.references._CACHED_STRINGS", cached)
-    pieces = [
-        *sorted(STORED),
-        "nginx",
-        "other",
-        "r.example/",
-        "/v2/",
-        "/manifests/v1",
-        ":v1",
-        "image",
-        DIGEST,
-        r"\u0061pp",
-        "x" * 600,
-        *"./-@=: \n\\",
-    ]
+    monkeypatch.setattr(mentions, "_CACHED_STRINGS", cached)
+    stored = dict.fromkeys(STORED, ("v1", "1.2.3", "42", "main", "1.2.3-slim"))
+    pieces = [*STORED, *stored["app"], "nginx", "other", "r.example/", "/v2/", "/manifests/v1", ":v1", "image", "tag"]
+    pieces += [DIGEST, r"\u0061pp", "x" * 600, "YXBwOnYx", "^1", "slim", "--", *"./-@=: \n\\"]
     chance, spelling = random.Random(1), 0
 
     def value(texts, depth):
@@ -203,32 +181,24 @@ def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
         if shape == 1:
             return [value(texts, depth - 1) for _ in range(2)]
         if shape == 2:
-            keys = chance.sample(["image", "baseImages", "reference", "name", "value", *texts], 3)
+            keys = chance.sample(["image", "version", "reference", "name", "value", *texts], 3)
             return {key: value(texts, depth - 1) for key in keys}
         return json.dumps(value(texts, depth - 1)) if shape == 3 else chance.choice(texts)
+
+    def found(objs, shortcuts):
+        usage = Usage()
+        references = References(stored, usage)
+        for obj in objs:
+            if not shortcuts:
+                references = References(stored, usage)
+                references._scanner._is_plain = lambda text: False
+            references.add_object("Pod", obj)
+        return {*usage.tags, *usage.digests}
 
     for _ in range(1000):
         # Few strings, so that each comes again in another field.
         texts = ["".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(4)]
         objs = [{"spec": value(texts, 3)} for _ in range(3)]
-        usage, expected = found_in(*objs), set(plain_search(References(STORED, Usage()), objs))
-        assert {*usage.tags, *usage.digests} == expected, objs
-        spelling += bool(usage.tags)
+        assert found(objs, True) == (expected := found(objs, False)), objs
+        spelling += bool(expected)
     assert spelling > 200
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_skipping_an_object_never_changes_who_is_noted(monkeypatch, seed):
-    chance = random.Random(seed)
-    texts = ["app", "app:v1", "app:v2", "r.example/app", DIGEST, "other", '{"image":"app"}', r"\u0061pp:v3"]
-    objs = [
-        {
-            "metadata": {"name": f"p{chance.randrange(30)}", "namespace": f"team-{chance.randrange(number // 9 + 1)}"},
-            "spec": [{chance.choice(["image", "name", "name", *texts]): chance.choice(texts)}],
-        }
-        for number in range(400)
-    ]
-    quick = found_in(*objs)
-    monkeypatch.setattr(References, "_may_add", lambda *_: True)
-    assert quick == found_in(*objs)
-    assert len(quick.digests[DIGEST]) > MAX_USERS

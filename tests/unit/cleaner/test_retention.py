@@ -6,12 +6,13 @@ from lowtide.policies import Policy
 from lowtide_cleaner import survey
 from lowtide_cleaner.labels import LabelReader
 from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
-from lowtide_cleaner.planning import brake
+from lowtide_cleaner.planning.evaluator import Facts
 from lowtide_cleaner.planning.plan import closure, make_plan
-from lowtide_cleaner.planning.retention import Facts, Retention
+from lowtide_cleaner.planning.retention import Retention
 from lowtide_cleaner.planning.rules import Rules
+from lowtide_cleaner.planning.slips import slips
 from testbed import images
-from testbed.inventories import Store, delete_unused, usage_of
+from testbed.inventories import Store, delete_unused, too_many, usage_of
 
 DAY = 86400 * 10**9
 NOW = 1000 * DAY
@@ -30,7 +31,7 @@ class Shelf(Store):
     def add(self, reference, days, manifest=None, **options):
         return self.push(reference, manifest or images.image(reference, **options), NOW - days * DAY)
 
-    def judged(self, *policies, used=(), seen=None):
+    def judged(self, *policies, used=(), seen=None, **facts):
         self.found, self.asked = self.inventory(), set()
         usage = usage_of(self.found, *used)
         survey.read_named_blobs(self.found, usage.digests, self.read)
@@ -40,7 +41,7 @@ class Shelf(Store):
             self.asked.add(digest)
             return reader.of(digest)
 
-        self.retention = Retention(policies, profile, Facts(usage, labels, seen or {}, NOW, NOW - 1))
+        self.retention = Retention(policies, profile, Facts(usage, labels, seen or {}, NOW, NOW - 1, **facts))
         return make_plan(self.found, usage, Rules(self.retention.judge, NOW - 1), self._stat)
 
     def going(self, *policies, **facts):
@@ -70,6 +71,14 @@ def shelf():
         ([policy(unusedFor="1d")], ""),
         ([policy("a", ttl="1d"), policy("b", tags=["pr-*"], priority=1)], "v1"),
         ([policy("b", ttl="1d"), policy("a", tags=["pr-*"])], "v1"),
+        ([policy("a", keepLast=1), policy("b", keepTags=["v*"])], "pr-2 pr-3"),
+        ([policy("a", keepLast=1), policy("b", tags=["pr-3"])], "pr-2 v1"),
+        ([policy("a", keepLast=1), policy("b", ttl="25d")], "pr-3 v1"),
+        ([policy("a", keepLast=1), policy("b", keepTags=["pr-1"])], "pr-3 v1"),
+        ([policy("a", keepLast=1), policy("b", tags=["v*"], keepLast=1)], "pr-2 pr-3"),
+        ([policy("a", keepLast=1), policy("b", deleteUntagged=True)], "pr-2 pr-3 v1 untagged"),
+        ([policy("a", keepLast=1), policy("b", ttl="1d", expireAction="Retain")], ""),
+        ([policy("a", keepLast=1, priority=1), policy("b", keepTags=["v*"])], "pr-2 pr-3 v1"),
         ([policy(deleteUntagged=True)], "untagged"),
         ([policy(deleteUntagged=True, ttl="45d")], "untagged"),
         ([policy(deleteUntagged=True, ttl="60d")], ""),
@@ -123,8 +132,10 @@ def test_labels_are_read_only_for_images_that_might_go(shelf):
     old = shelf.add("app:old", 3)
     for reference in ("app:new", "app:used", "unmanaged:a", "vi/a:owned"):
         shelf.add(reference, 1 + 2 * ("used" in reference))
-    shelf.judged(policy(repositories=["app"], keepLast=1), used=["app:used", "vi/a:owned"])
-    assert shelf.asked == {old.digest}
+    shelf.judged(policy(repositories=["app"], ttl="2d"), used=["app:used", "vi/a:owned"])
+    assert shelf.asked == {old.digest, images.image("app:new").digest}
+    shelf.judged(policy(repositories=["app"], keepLast=3), used=["app:used", "vi/a:owned"])
+    assert not shelf.asked
 
 
 def test_unused_for_counts_from_the_last_sighting_or_a_later_push(shelf):
@@ -132,6 +143,87 @@ def test_unused_for_counts_from_the_last_sighting_or_a_later_push(shelf):
     seen = {shelf.add(f"app:{tag}", pushed).digest: (1000 - days) * 86400 for tag, (pushed, days) in ages.items()}
     shelf.add("app:never-seen", 30)
     assert shelf.going(policy(unusedFor="10d"), seen={"app": seen}) == {"long"}
+
+
+def test_use_lingers_unless_the_policy_has_a_time_of_its_own(shelf):
+    used = {shelf.add(f"app:{days}", 30).digest: (1000 - days) * 86400 for days in (2, 8)}
+    back = {shelf.add("app:restored", 30).digest: 999 * 86400}
+    shelf.add("app:never", 30)
+    facts = {"keep_after_use": 7 * 86400, "last_used": {"app": used}, "restored": {"app": back}}
+    assert shelf.going(policy(ttl="1d"), **facts) == {"8", "never"}
+    assert shelf.going(policy(unusedFor="36h"), seen={"app": used | dict.fromkeys(back, 0)}, **facts) == {"2", "8"}
+
+
+@pytest.mark.parametrize("created", ["by build", "1980-01-01T00:00:00Z", None, "yesterday"])
+def test_the_newest_stay_though_a_copy_has_lost_their_push_times(shelf, created):
+    for place, number in enumerate(sorted(range(1, 21), key=str)):
+        shelf.add(
+            f"app:b{number}", 30 - place, created=f"2026-01-{number:02}T00:00:00Z" if created == "by build" else created
+        )
+    first = {} if created == "by build" else {"app": {f"b{number}": number for number in range(1, 21)}}
+    going = shelf.going(policy(keepLast=10), first_pushes=first)
+    assert going and going <= {f"b{number}" for number in range(1, 11)}
+
+
+def test_images_of_one_age_rank_by_push_and_each_artifact_type_counts_apart(shelf):
+    for tag, days in ("c", 9), ("a", 8):
+        shelf.add(f"app:{tag}", days, created="1980-01-01T00:00:00Z", docker=tag == "c")
+    for days in 1, 2:
+        shelf.add(f"app:chart-{days}", days, images.chart("app", days))
+    assert shelf.going(policy(keepLast=1)) == {"c", "chart-2"}
+
+
+def test_a_signature_goes_under_delete_untagged_once_its_subject_is_nowhere_and_unused(shelf):
+    subjects = {name: images.image(name) for name in ("gone", "elsewhere", "running", "unsure")}
+    tags = {
+        name: images.referrer_tag(subject, "" if name == "unsure" else ".sig") for name, subject in subjects.items()
+    }
+    for tag in tags.values():
+        shelf.add(f"app:{tag}", 9)
+    shelf.add("other:v1", 9, subjects["elsewhere"])
+    used = [f"outside@{subjects['running'].digest}"]
+    assert shelf.going(policy(repositories=["app"], ttl="1d"), used=used) == set()
+    assert shelf.going(policy(repositories=["app"], deleteUntagged=True), used=used) == {tags["gone"]}
+    assert shelf.going(policy("a", deleteUntagged=True), policy("b", tags=["*.sig"]), used=used) == set()
+
+
+@pytest.mark.parametrize(
+    ("guard", "meant"),
+    [
+        ({"keepTags": ["v.*"]}, "'v*'"),
+        ({"keepTags": ["V1*"]}, "'v1*'"),
+        ({"keepTags": ["1.*"]}, "'v1.*'"),
+        ({"keepTags": ["latest", "release-"]}, "'release-*'"),
+        ({"tags": ["release.*"], "priority": 1}, "'release*'"),
+        ({"repositories": ["registry.example.com/ci/app"], "priority": 1}, "'ci/app'"),
+        ({"repositories": ["ci"]}, "'ci/**'"),
+        ({"repositories": ["ci/app/**"]}, "'ci/app'"),
+        ({"repositories": ["localhost/ci/*"], "keepTags": ["v.*"]}, "'v*'"),
+        ({"keepTags": ["v2.*", "stable"]}, None),
+        ({"keepTags": ["b.*"]}, None),
+        ({"repositories": ["ci"], "priority": -1}, None),
+        ({"repositories": ["prod/**"]}, None),
+    ],
+    ids=str,
+)
+def test_a_pattern_is_a_slip_if_it_matches_nothing_but_as_meant_would_keep_what_goes(shelf, guard, meant):
+    for tag, days in ("v1.0", 9), ("release-1", 8), ("b2", 1):
+        shelf.add(f"ci/app:{tag}", days)
+    shelf.judged(policy("last", keepLast=1), policy("guard", **guard))
+    facts = shelf.retention._facts
+    found = dict(slips(shelf.found, shelf.retention, lambda policies: Retention(policies, profile, facts)))
+    assert list(found) == ["guard"] * bool(meant)
+    assert not meant or f"but {meant} does" in found["guard"]
+
+
+def test_a_policy_that_decides_nothing_is_pointed_out(shelf):
+    shelf.add("app:v1", 9)
+    shelf.judged(policy("top", ttl="99d", priority=1), policy("low", keepTags=["v*"]), policy("far", ["other"]))
+    assert {name: tally.remark.partition(": ")[2] for name, tally in shelf.retention.tallies.items()} == {
+        "top": "",
+        "low": "top, with a higher priority, takes all that it selects.",
+        "far": "it selects no stored image.",
+    }
 
 
 def test_in_a_profiles_repository_a_policy_or_a_label_only_holds_images_back(shelf):
@@ -146,9 +238,9 @@ def test_the_brake_counts_what_policies_might_remove_and_is_not_diluted_by_them(
     for number in range(30):
         shelf.add(f"app:v{number}", 9)
     shelf.add("app:pr-1", 9)
-    assert "every managed image (1)" in str(brake.too_many(shelf.judged(policy(tags=["pr-*"], ttl="1d")), 50))
+    assert "every managed image (1)" in str(too_many(shelf.judged(policy(tags=["pr-*"], ttl="1d")), 50))
     shelf.add("vi/a:gone", 9)
-    assert "every profile-managed" in str(brake.too_many(shelf.judged(policy(repositories=["app"], ttl="99d")), 50))
+    assert "every profile-managed" in str(too_many(shelf.judged(policy(repositories=["app"], ttl="99d")), 50))
 
 
 def random_policy(rng, name):

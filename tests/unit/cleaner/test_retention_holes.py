@@ -5,12 +5,13 @@ import pytest
 from lowtide.policies import Policy
 from lowtide_cleaner import survey
 from lowtide_cleaner.labels import LabelReader
-from lowtide_cleaner.planning import brake, rescue
+from lowtide_cleaner.planning import rescue
+from lowtide_cleaner.planning.evaluator import Facts
 from lowtide_cleaner.planning.plan import make_plan
-from lowtide_cleaner.planning.retention import Facts, Retention
+from lowtide_cleaner.planning.retention import Retention
 from lowtide_cleaner.planning.rules import Rules
 from testbed import images
-from testbed.inventories import Store, delete_unused, usage_of
+from testbed.inventories import Store, delete_unused, too_many, usage_of
 
 DAY = 86400 * 10**9
 NOW = 1000 * DAY
@@ -51,7 +52,7 @@ def test_a_tag_that_spells_its_own_digest_is_protected_like_any_other(repository
 def test_a_tag_that_spells_its_own_digest_expires_and_counts_for_the_brake(repository, rules):
     store, image = Store(), images.image("app")
     store.push(f"{repository}:{images.referrer_tag(image)}", image, NOW - 9 * DAY)
-    assert "every managed image (1)" in str(brake.too_many(planned(store, rules)[2], 50))
+    assert "every managed image (1)" in str(too_many(planned(store, rules)[2], 50))
 
 
 @pytest.mark.parametrize("how", ["tag", "digest", "platform"])

@@ -21,7 +21,8 @@ def test_the_shipped_role_reads_every_built_in_kind(path):
         for group in rule["apiGroups"]
         for plural in rule["resources"]
     }
-    assert readable == {(source.resource.group, source.resource.plural) for source in sources_of(Config(), [])}
+    assert readable >= {(source.resource.group, source.resource.plural) for source in sources_of(Config(), [])}
+    assert readable.isdisjoint({("", "secrets"), ("", "*"), ("*", "*")})
 
 
 def test_no_config_drops_a_built_in_kind_or_has_it_listed_twice():

@@ -5,9 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from lowtide.image_names import TAG_PATTERN, is_digest
 from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Damage, Inventory, Link, Repository, Stat
-from lowtide_cleaner.layout import LAYER, MANIFEST, TAG, TAG_PATTERN
+from lowtide_cleaner.inventory import Inventory, Link, Repository, Stat
+from lowtide_cleaner.layout import LAYER, MANIFEST, TAG
+from lowtide_cleaner.model.inventory_builder import MAX_LINK_BYTES, InventoryBuilder, names_itself, parse_link
 from lowtide_cleaner.progress import Advance
 from lowtide_cleaner.storage.parallel import in_parallel
 from lowtide_cleaner.storage.s3.bucket import Bucket, Entry
@@ -18,7 +20,6 @@ _IN_REPOSITORY = re.compile(f"{layout.REPOSITORIES}/(.+?)/_((?:layers|manifests|
 _LINK = re.compile(f"(layers|manifests/revisions)/({_DIGEST})/link").fullmatch
 _TAG = re.compile(f"manifests/tags/({TAG_PATTERN})/(?:current|index/({_DIGEST}))/link").fullmatch
 _UPLOAD = re.compile("uploads/([A-Za-z0-9][A-Za-z0-9_.=-]*)/(?:data|startedat|hashstates/sha[0-9]+/[0-9]+)").fullmatch
-_SHA256_LINK_BYTES = len("sha256:") + 64
 
 # The digests that a tag has held, each with the time of its last push.
 History = dict[str, int]
@@ -35,6 +36,7 @@ def is_of_upload(key: str) -> bool:
 class Keys:
     def __init__(self) -> None:
         self.inventory = Inventory()
+        self._builder = InventoryBuilder(self.inventory)
         self.blobs: dict[str, Stat] = {}
         self.histories: dict[tuple[str, str], History] = defaultdict(dict)
         self._tags: dict[tuple[str, str], Entry] = {}
@@ -43,7 +45,7 @@ class Keys:
     def add(self, entries: Iterable[Entry], advance: Advance = lambda count: None) -> "Keys":
         for entry in entries:
             key = entry.key
-            if (blob := _BLOB(key)) and layout.is_digest(digest := f"{blob[1]}:{blob[3]}"):
+            if (blob := _BLOB(key)) and is_digest(digest := f"{blob[1]}:{blob[3]}"):
                 self.blobs[digest] = Stat(entry.size, entry.mtime)
             elif key.endswith("/") and not entry.size:
                 # A folder marker, as consoles and sync tools leave them.
@@ -51,7 +53,7 @@ class Keys:
             elif place := _IN_REPOSITORY(key):
                 self._add_in(place[1], place[2], entry, advance)
             else:
-                self.inventory.unknown.append(key)
+                self._builder.add_unknown(key)
         return self
 
     def finish(self, bucket: Bucket) -> Inventory:
@@ -63,32 +65,33 @@ class Keys:
             # A push writes the history first. So that it counts as a change, a tag is as young as its history.
             entry = entry._replace(mtime=max([entry.mtime, *history.values()]))
             if target := next((digest for digest in history if _md5(digest) == entry.etag), ""):
-                inventory.repositories[name].add_link(TAG, tag, Link(target, entry.mtime))
+                self._add_link(inventory.repositories[name], TAG, tag, Link(target, entry.mtime))
             else:
                 self._unread.append((inventory.repositories[name], TAG, tag, entry))
         for (name, tag), history in self.histories.items():
             if (name, tag) not in self._tags:
-                inventory.repositories[name].note().hollow[TAG, tag] = max(history.values())
+                self._builder.add_hollow(inventory.repositories[name], TAG, tag, max(history.values()))
         contents = in_parallel(lambda unread: _read_link(bucket, unread[3]), self._unread)
-        for (repository, kind, name, entry), content in zip(self._unread, contents, strict=True):
+        for (repository, kind, name, _), content in zip(self._unread, contents, strict=True):
             if content:
-                repository.add_link(kind, name, Link(content[0], entry.mtime))
-                inventory.damage += [Damage(entry.key, content[1])] * bool(content[1])
+                self._add_link(repository, kind, name, *content)
         self._tags, self._unread = {}, []
         return inventory
 
+    def _add_link(self, repository: Repository, kind: str, name: str, link: Link, problem: str = "") -> None:
+        self._builder.add_link(repository, kind, name, link, problem)
+        if kind == TAG:
+            # Putting a tag back writes its link anew, but only a push writes its history.
+            repository.push_times[name] = self.histories.get((repository.name, name), {}).get(link.target)
+
     def _add_in(self, name: str, rest: str, entry: Entry, advance: Advance) -> None:
-        inventory = self.inventory
-        if not (repository := inventory.repositories.get(name)):
-            repository = inventory.repository(name)
+        if not (repository := self.inventory.repositories.get(name)):
+            repository = self._builder.add_repository(Repository(name))
             advance(1)
-            if not layout.is_repository(name):
-                inventory.unknown.append(f"{layout.REPOSITORIES}/{name}")
-                repository.note().frozen = True
         if link := _LINK(rest):
             kind, digest = LAYER if link[1] == "layers" else MANIFEST, link[2].replace("/", ":")
-            if entry.size == _SHA256_LINK_BYTES == len(digest):
-                repository.add_link(kind, digest, Link(digest, entry.mtime))
+            if names_itself(digest, entry.size):
+                self._builder.add_link(repository, kind, digest, Link(digest, entry.mtime))
             else:
                 self._unread.append((repository, kind, digest, entry))
         elif tag := _TAG(rest):
@@ -100,23 +103,20 @@ class Keys:
             uploads = repository.note().uploads
             size, mtime, _ = uploads.get(upload[1], Stat(0, 0))
             uploads[upload[1]] = Stat(size + entry.size * rest.endswith("/data"), max(mtime, entry.mtime), hollow=True)
+        elif rest.endswith("/current/link"):
+            self._builder.add_set_aside(entry.key, repository)
         else:
-            inventory.unknown.append(entry.key)
-            repository.note().cluttered = True
-            # Perhaps a tag that was set aside by hand.
-            repository.note().frozen |= rest.endswith("/current/link")
+            self._builder.add_unknown(entry.key, repository)
 
 
-def _read_link(bucket: Bucket, entry: Entry) -> tuple[str, str] | None:
-    """The digest in it and what is wrong with it, or None if it has just gone."""
+def _read_link(bucket: Bucket, entry: Entry) -> tuple[Link, str] | None:
+    """The link and what is wrong with it, or None if it has just gone."""
     try:
-        content = bucket.get(entry.key, 256, small=entry.size <= 256)
+        return parse_link(bucket.get(entry.key, MAX_LINK_BYTES, small=entry.size <= MAX_LINK_BYTES), entry.mtime)
     except FileNotFoundError:
         return None
     except OSError as error:
-        return "", f"the link cannot be read: {error.strerror}"
-    target = layout.link_target(content)
-    return target, "" if target else "the link holds no digest" if content else "the link is empty"
+        return parse_link(error, entry.mtime)
 
 
 def _md5(digest: str) -> str:

@@ -159,6 +159,10 @@ class CopyQuarantine:
         advance(len(blobs))
         freed = sum(size for key, size in blobs.items() if key not in failed and key not in marked)
         freed += self._storage.delete_at_once(items.values(), guard)[0]
+        if rest := self.contents() - items.keys():
+            self._record(rest, guard)
+        elif not failed:
+            self._held = set()
         return freed, [Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()]
 
     def close(self) -> None:

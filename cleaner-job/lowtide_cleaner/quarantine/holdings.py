@@ -4,18 +4,17 @@ One image may be spread over several runs: a later one takes the layers that it 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from lowtide.errors import ConfigError
 from lowtide_cleaner import layout, survey
 from lowtide_cleaner.inventory import Inventory, Link, Repository
-from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.planning.plan import top_manifests
 from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.planning.wholeness import Lack
+from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
 
 Key = tuple[str, str, str]
@@ -52,26 +51,19 @@ class Parts(NamedTuple):
 
 
 class Holdings:
-    """The runs named in `without` are taken as purged."""
+    """`journals` come oldest first. `live` saves a scan of the store."""
 
-    def __init__(self, storage: Storage, without: Collection[str] = ()) -> None:
-        self._storage = storage
-        self.journals = [journal for journal in Journal.find_all(storage) if journal.run not in without]
-        self.live = survey.scan(storage)
+    def __init__(self, storage: Storage, journals: Sequence[Journal], live: Inventory | None = None) -> None:
+        self._storage, self.journals = storage, journals
+        self.live = live or survey.scan(storage)
         # The newest copy first.
         self._parts: dict[Key, list[Part]] = defaultdict(list)
         # The store with every quarantine put back.
-        self._all = Inventory(blobs=self.live.blobs)
+        self._all = Inventory(blobs=self.live.blobs, manifests=dict(self.live.manifests))
         for journal in reversed(self.journals):
             self._add(journal)
         self._read_manifests()
         self._referrers = self._held_referrers()
-
-    def journal(self, run: str) -> Journal:
-        for journal in self.journals:
-            if journal.run == run:
-                return journal
-        raise ConfigError(f"No run named {run!r} holds anything. `lowtide restore --list` shows those that do.")
 
     def images(self) -> list[Image]:
         """Those of the newest run first. Referrers whose subject is held are part of it."""
@@ -121,6 +113,11 @@ class Holdings:
         """Without its tag, and with those of its referrers that are whole."""
         return self._gather(image.repository, image.digest, set())
 
+    def parts_of_layer(self, layer: Image) -> Parts:
+        found = Parts([], [])
+        self._need_layer(found, layer.repository, layer.digest)
+        return found
+
     def _gather(self, repository: str, top: str, seen: set[tuple[str, str]]) -> Parts:
         found = Parts([], [])
         # Each manifest is met twice: its link comes back after all that hangs on it.
@@ -146,12 +143,20 @@ class Holdings:
         self._need_data(found, data, "the manifest's data is missing")
         for blob in manifest.blobs:
             layer = Parts([], [])
-            self._need_link(layer, LAYER, repository, blob)
-            self._need_data(layer, self._data_of(repository, blob), "the layer's data is missing")
+            self._need_layer(layer, repository, blob)
             if not layer.lacks or blob not in manifest.foreign:
                 found.held.extend(layer.held)
                 found.lacks.extend(layer.lacks)
-        return manifest.children
+        # A sparse index names platforms that were never pushed.
+        return tuple(child for child in manifest.children if self._is_linked(repository, child))
+
+    def _is_linked(self, repository: str, digest: str) -> bool:
+        both = self._all.repository(repository)
+        return digest in both.manifests or digest in both.layers or digest in self._live(repository).layers
+
+    def _need_layer(self, found: Parts, repository: str, digest: str) -> None:
+        self._need_link(found, LAYER, repository, digest)
+        self._need_data(found, self._data_of(repository, digest), "the layer's data is missing")
 
     def _add_referrers(self, found: Parts, repository: str, subject: str, seen: set[tuple[str, str]]) -> None:
         for part in self._referrers.get(subject, ()):
@@ -235,7 +240,3 @@ class Holdings:
 
     def _live(self, repository: str) -> Repository:
         return self.live.repositories.get(repository) or Repository(repository)
-
-
-def held_bytes(journals: Collection[Journal]) -> int:
-    return sum(item.size for journal in journals if journal.commit for item in journal.held().values())

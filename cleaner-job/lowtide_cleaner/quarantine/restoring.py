@@ -1,25 +1,21 @@
-"""Bringing images back from quarantine.
+"""Which parts bring an image back from quarantine, and in which order.
 
 Nothing is findable before it is whole, and what stands for an image in the quarantine leaves it last. So a restore that
 is cut off breaks nothing, and the same command finishes it.
 """
 
-import logging
-import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from lowtide.errors import ConfigError, Refused
-from lowtide.units import format_count
+from lowtide.image_names import is_digest, is_repository, is_tag
 from lowtide_cleaner import layout
-from lowtide_cleaner.journal import Journal
 from lowtide_cleaner.layout import BLOB, LAYER, TAG
+from lowtide_cleaner.model.names import readings, split
+from lowtide_cleaner.quarantine.holdings import Holdings, Image, Key, Part
 from lowtide_cleaner.storage import Guard, Storage
-from lowtide_cleaner.undo.holdings import Holdings, Image, Key, Part, held_bytes
 
-log = logging.getLogger(__name__)
-
-_REFERENCE = re.compile(f"([^:@]+)(?::({layout.TAG_PATTERN}))?(?:@({layout.DIGEST_PATTERN}))?").fullmatch
 _FIRST = {BLOB: 0, LAYER: 1}
 
 
@@ -33,34 +29,30 @@ class Restoration:
     held: int = 0
 
 
-def restore_images(storage: Storage, holder: str, wanted: list[str]) -> Restoration:
-    """All of `wanted`, which names runs and images, or none."""
-    done = Restoration()
-    with storage.lock(holder) as guard:
-        for journal in Journal.find_all(storage):
-            # It may hold a newer tag, which must be back before an older one could take its place.
-            if not journal.commit:
-                count = journal.roll_back(guard)
-                log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
-                done.rolled_back.append(journal.run)
-        holdings = Holdings(storage)
-        held = holdings.images()
-        chosen = {image for name in wanted if name not in done.rolled_back for image in _select(holdings, held, name)}
-        # Where two runs hold one tag, the newer gets it.
-        done.images = [image for image in held if image in chosen] + sorted(chosen - set(held), key=str)
-        parts = _plan(holdings, done.images)
-        _move(parts, guard)
-        done.restored, done.held = sum(part.item.size for part in parts), held_bytes(holdings.journals)
-        done.superseded = {image for image in done.images if _is_superseded(storage, image)}
-    return done
+def select(holdings: Holdings, wanted: Sequence[str]) -> list[Image]:
+    """`wanted` names runs and images."""
+    held = holdings.images()
+    chosen = {image for name in wanted for image in _select(holdings, held, name)}
+    # Where two runs hold one tag, the newer gets it.
+    return [image for image in held if image in chosen] + sorted(chosen - set(held), key=str)
+
+
+def without_parts(images: Iterable[Image]) -> list[Image]:
+    """Each once, and none by digest that is there by tag too."""
+    once = dict.fromkeys(images)
+    tagged = {(image.repository, image.digest) for image in once if image.tag}
+    return [image for image in once if image.tag or (image.repository, image.digest) not in tagged]
 
 
 def _select(holdings: Holdings, held: list[Image], name: str) -> list[Image]:
     if any(journal.run == name for journal in holdings.journals):
         return [image for image in held if image.run == name]
-    if not (match := _REFERENCE(name)) or not layout.is_repository(match[1]):
-        raise ConfigError(f"{name!r} is no run, REPO, REPO:TAG or REPO@DIGEST. Leave the registry's host out.")
-    repository, tag, digest = match.groups()
+    path, tag, digest = split(name)
+    possible = list(filter(is_repository, readings(path)))
+    if not possible or not (tag is None or is_tag(tag)) or not (digest is None or is_digest(digest)):
+        raise ConfigError(f"{name!r} is no run, [HOST/]REPO, [HOST/]REPO:TAG or [HOST/]REPO@DIGEST.")
+    known = {image.repository for image in held}.union(holdings.live.repositories)
+    repository = next((each for each in possible if each in known), possible[0])
 
     def matching(images: list[Image]) -> list[Image]:
         return [
@@ -87,7 +79,7 @@ def _select(holdings: Holdings, held: list[Image], name: str) -> list[Image]:
     return (found[:1] if tag else found) + mendable
 
 
-def _plan(holdings: Holdings, images: list[Image]) -> list[Part]:
+def parts_for(holdings: Holdings, images: list[Image]) -> list[Part]:
     parts: list[Part] = []
     tags: list[Part] = []
     for image in images:
@@ -101,8 +93,13 @@ def _plan(holdings: Holdings, images: list[Image]) -> list[Part]:
         parts += held
         if not holdings.live_tag(image) and (tag := holdings.tag_of(image)):
             tags.append(tag)
+    return parts + tags
+
+
+def in_order(parts: Iterable[Part]) -> list[Part]:
+    """Each once, and data before the links to it."""
     once: dict[Key, Part] = {}
-    for part in parts + tags:
+    for part in parts:
         once.setdefault(part.item[:3], part)
 
     def stage(part: Part) -> tuple[int, str]:
@@ -111,16 +108,17 @@ def _plan(holdings: Holdings, images: list[Image]) -> list[Part]:
     return sorted(once.values(), key=stage)
 
 
-def _move(parts: list[Part], guard: Guard) -> None:
+def move(parts: list[Part], guard: Guard) -> None:
     """Each batch is durable before the next begins."""
-    for (journal, _), batch in groupby(parts, lambda part: (part.journal, part.item.kind)):
+    for (journal, kind), batch in groupby(parts, lambda part: (part.journal, part.item.kind)):
         items = {part.number: part.item for part in batch}
-        # First, so that nothing is ever back and old, for the next run to take at once.
-        journal.quarantine.touch(items, guard)
+        # So that the next run leaves the parts of a restore that was cut off. A tag's time is that of its push.
+        if kind != TAG:
+            journal.quarantine.touch(items, guard)
         journal.quarantine.move_out(items, guard)
 
 
-def _is_superseded(storage: Storage, image: Image) -> bool:
+def is_superseded(storage: Storage, image: Image) -> bool:
     """Read afterwards, as a push may have taken the tag at the last moment."""
     if not image.tag:
         return False

@@ -4,12 +4,14 @@ The journal is durable before anything moves. Until the commit record exists the
 it is forward.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from lowtide.image_names import is_repository
 from lowtide_cleaner import layout, records
 from lowtide_cleaner.inventory import Damage
-from lowtide_cleaner.layout import Item
+from lowtide_cleaner.layout import UPLOAD, Item
 from lowtide_cleaner.progress import progress
 from lowtide_cleaner.storage import Guard, Storage
 
@@ -27,15 +29,19 @@ class Commit:
 
 
 class Journal:
-    def __init__(self, storage: Storage, run: str, items: list[Item], emptied: list[str]) -> None:
-        self.storage, self.run, self.items, self.emptied = storage, run, items, emptied
+    """`named` says that the user named these images, as with `lowtide delete`."""
+
+    def __init__(self, storage: Storage, run: str, items: list[Item], emptied: list[str], named: bool = False) -> None:
+        self.storage, self.run, self.items, self.emptied, self.named = storage, run, items, emptied, named
         self.quarantine = storage.quarantine(f"{RUNS}/{run}/quarantine")
         self.commit: Commit | None = None
 
     @classmethod
     def find_all(cls, storage: Storage) -> list["Journal"]:
         """Oldest first."""
-        return [cls._load(storage, run) for run in storage.children(RUNS)]
+        journals = [cls._load(storage, run) for run in storage.children(RUNS)]
+        # A run's name has only whole seconds, by its own node's clock.
+        return sorted(journals, key=lambda journal: journal.commit.time if journal.commit else math.inf)
 
     @classmethod
     def _load(cls, storage: Storage, run: str) -> "Journal":
@@ -44,15 +50,22 @@ class Journal:
         record = records.read_record(storage, path, items=list, emptied=list) or {"items": [], "emptied": []}
         if not all(map(_is_item, record["items"])) or not all(map(_is_repository, record["emptied"])):
             raise records.unreadable(storage, path)
-        journal = cls(storage, run, [Item(*fields) for fields in record["items"]], record["emptied"])
+        items = [Item(*fields) for fields in record["items"]]
+        journal = cls(storage, run, items, record["emptied"], bool(record.get("named")))
         if max(journal.quarantine.contents(), default=-1) >= len(journal.items):
             raise records.unreadable(storage, path)
         if commit := records.read_record(storage, journal._path(_COMMIT), time=(int, float), keepUntil=(int, float)):
             journal.commit = Commit(commit["time"], commit["keepUntil"])
         return journal
 
+    @property
+    def is_hold(self) -> bool:
+        """Whether it was committed with an undo window, as opposed to being purged at once."""
+        return self.commit is not None and self.commit.keep_until > self.commit.time
+
     def write(self) -> None:
-        records.write_record(self.storage, self._path(_JOURNAL), {"items": self.items, "emptied": self.emptied})
+        record = {"items": self.items, "emptied": self.emptied, "named": self.named}
+        records.write_record(self.storage, self._path(_JOURNAL), record)
 
     def select(self, numbers: set[int]) -> dict[int, Item]:
         """In the order of removal."""
@@ -95,6 +108,10 @@ class Journal:
             self._close()
         return freed, damage
 
+    def purge_uploads(self, guard: Guard) -> tuple[int, list[Damage]]:
+        uploads = {number: item for number, item in self.held().items() if item.kind == UPLOAD}
+        return self.quarantine.purge(uploads, guard, lambda count: None) if uploads else (0, [])
+
     def _close(self) -> None:
         self.quarantine.close()
         self.storage.remove(self._path(_JOURNAL), RUNS)
@@ -109,4 +126,4 @@ def _is_item(fields: Any) -> bool:
 
 
 def _is_repository(name: Any) -> bool:
-    return isinstance(name, str) and bool(layout.is_repository(name))
+    return isinstance(name, str) and bool(is_repository(name))

@@ -1,0 +1,1 @@
+"""What a store holds, apart from where it is kept."""

@@ -1,0 +1,266 @@
+"""The only code that rolls back, restores or purges a quarantine. It has two rules.
+
+1. First bring back what is needed. Where that can't be told or can't be done, nothing is purged.
+2. Then free what is due.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from lowtide.errors import ConfigError, Refused
+from lowtide.units import format_count
+from lowtide_cleaner import room, survey
+from lowtide_cleaner.history import History
+from lowtide_cleaner.inventory import Damage, Inventory
+from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.quarantine import expiry, restoring
+from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
+from lowtide_cleaner.quarantine.holdings import Holdings, Image, Part
+from lowtide_cleaner.quarantine.journal import RUNS, Journal
+from lowtide_cleaner.quarantine.needs import BROKEN, IN_USE, Need, find_needs, needed_by_others
+from lowtide_cleaner.storage import Guard, Storage
+
+log = logging.getLogger(__name__)
+
+# Given repositories, why there is no telling whether their images are needed.
+Doubt = Callable[[Sequence[str]], Refused | None]
+
+
+def no_doubt(repositories: Sequence[str]) -> None:
+    return None
+
+
+class Quarantines:
+    """For as long as the storage lock is held. What it does is added to `outcome`.
+
+    Putting back needs only `lock_guard`. Deleting needs `guard`, which in a cluster checks the Lease as well.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        outcome: Outcome,
+        lock_guard: Guard,
+        guard: Guard | None = None,
+        window: UndoWindow = None,
+    ) -> None:
+        self._storage, self._outcome, self._window = storage, outcome, window
+        self._lock_guard, self._guard = lock_guard, guard or lock_guard
+        # One moment for the whole run, so that what it has just held does not expire under it.
+        self._now = storage.now() / 1e9
+        # Oldest first.
+        self.journals = Journal.find_all(storage)
+        # Counted down and not measured again, as some filesystems take their time to show freed room.
+        self._excess = expiry.excess_of(storage, sum(len(journal.held()) for journal in self.journals))
+        self._report()
+
+    def recover(self) -> dict[str, int]:
+        """Rolls back the runs that died before their commit, and returns how many items each had moved."""
+        # Rolling back comes first: on S3 it reads tags' histories, which tidying trims.
+        rolled_back = self._roll_back_interrupted()
+        for journal in list(self.journals):
+            self._tidy(journal)
+        return rolled_back
+
+    def roll_back(self, journal: Journal) -> int:
+        """Of a run that has not committed. Returns how many items came back."""
+        return journal.roll_back(self._lock_guard)
+
+    def bring_back(self, inventory: Inventory, usage: Usage) -> bool:
+        """Whether it has changed the store."""
+        needs = find_needs(self._storage, self.journals, inventory, usage)
+        if not (possible := [need for need in needs if need.can_be_met]):
+            return False
+        images = restoring.without_parts(need.image for need in possible)
+        try:
+            self._put_back(images, [part for need in possible for part in need.parts])
+        except OSError as error:
+            log.error("Cannot restore all that is needed, so its quarantine stays: %s", error)
+            return True
+        for need in (need for need in possible if need.image in images):
+            log.info("Restored %s from quarantine, as it %s", need.image.name, need.why)
+        self._outcome.restored += images
+        return True
+
+    def is_in_the_way(self) -> bool:
+        """Whether what is due takes more room than is left, so that a run can't wait to free it."""
+        items = [item for journal in self._due(self.journals) for item in journal.held().values()]
+        return bool(items) and room.is_short(self._storage, sum(item.size for item in items), len(items))
+
+    def free_due(self, inventory: Inventory, usage: Usage, doubt: Doubt = no_doubt, full: bool = False) -> None:
+        """`full` says that a write has failed for lack of room, though the volume shows some."""
+        if full:
+            self._excess = math.inf
+        if not self._due(self.journals):
+            return
+        staying = set()
+        for need in find_needs(self._storage, self.journals, inventory, usage):
+            staying |= need.runs
+            self._outcome.note_damage([_not_restored(need)])
+        for journal in self.journals:
+            if journal.run not in staying and (refusal := self._doubt_of(journal, inventory, doubt)):
+                log.warning("The quarantine of the run %s stays. %s", journal.run, refusal)
+                staying.add(journal.run)
+        self._free(self._due(journal for journal in self.journals if journal.run not in staying))
+
+    def take_over(self, journal: Journal) -> None:
+        """Of this run, which has just committed. Its last look has shown that nothing in the registry needs it."""
+        self.journals.append(journal)
+        self._tidy(journal)
+        self._free(self._due(each for each in self.journals if each is journal))
+
+    def restore(self, wanted: Sequence[str]) -> restoring.Restoration:
+        """All of `wanted`, which names runs and images, or none."""
+        # An interrupted run may hold a newer tag, which must be back before an older one could take its place.
+        done = restoring.Restoration(rolled_back=list(self._roll_back_interrupted()))
+        holdings = Holdings(self._storage, self.journals)
+        done.images = restoring.select(holdings, [name for name in wanted if name not in done.rolled_back])
+        done.restored = self._put_back(done.images, restoring.parts_for(holdings, done.images))
+        done.superseded = {image for image in done.images if restoring.is_superseded(self._storage, image)}
+        done.held = self._outcome.held
+        return done
+
+    def committed(self, runs: Collection[str]) -> list[Journal]:
+        """Those of `runs`, or all if none is named."""
+        known = {journal.run: journal for journal in self.journals}
+        for run in runs:
+            if run not in known:
+                raise ConfigError(f"No run named {run!r} holds anything. `lowtide restore --list` shows those that do.")
+            if not known[run].commit:
+                raise Refused(
+                    "RunUnfinished",
+                    f"The run {run} was interrupted, and may hold images that are in use. "
+                    f"`lowtide restore {run}` puts them back, as does the next run.",
+                )
+        return [journal for journal in self.journals if journal.commit and (not runs or journal.run in runs)]
+
+    def refuse_if_needed(
+        self, going: Sequence[Journal], read_usage: Callable[[Inventory], Usage], doubt: Doubt = no_doubt
+    ) -> None:
+        """For a purge that the user asks for, which is no time to restore anything unasked."""
+        inventory, runs = survey.survey(self._storage), {journal.run for journal in going}
+        committed, force = self.committed(()), "`lowtide purge --force` frees it all the same."
+        for need in (
+            *find_needs(self._storage, committed, inventory, read_usage(inventory)),
+            *needed_by_others(self._storage, self.journals, runs),
+        ):
+            if needed := sorted(need.runs & runs):
+                name = need.image.name
+                fix = "Purge that run too, or restore" if need.why not in (IN_USE, BROKEN) else "Restore"
+                raise Refused(
+                    "QuarantineNeeded",
+                    f"{name} {need.why}, and needs what the run {needed[0]} holds. "
+                    f"{fix} it first: `lowtide restore {name}`. {force}",
+                )
+        for journal in going:
+            if refusal := self._doubt_of(journal, inventory, doubt):
+                raise Refused(refusal.reason, f"{refusal} {force}")
+
+    def purge(self, going: Sequence[Journal]) -> None:
+        """Oldest first, so that a purge which is cut off leaves the later runs' images whole."""
+        # On S3, an interrupted run still needs the tags' histories.
+        may_tidy = self._storage.renames or all(journal.commit for journal in self.journals)
+        for journal in going:
+            if may_tidy:
+                journal.tidy(self._guard)
+            self._purge(journal)
+
+    def _roll_back_interrupted(self) -> dict[str, int]:
+        counts = {}
+        for journal in [journal for journal in self.journals if not journal.commit]:
+            counts[journal.run] = count = self.roll_back(journal)
+            self.journals.remove(journal)
+            log.info("Rolled back the interrupted run %s: %s", journal.run, format_count(count, "item"))
+        return counts
+
+    def _tidy(self, journal: Journal) -> None:
+        """An upload can't be restored, so it is not held."""
+        journal.tidy(self._guard)
+        if journal.is_hold:
+            self._count(*journal.purge_uploads(self._guard))
+            if not journal.held():
+                self._purge(journal)
+        self._report()
+
+    def _due(self, journals: Iterable[Journal]) -> list[Journal]:
+        by_run = {journal.run: journal for journal in journals}
+        holds = [Hold(run, each.commit, each.held_bytes()) for run, each in by_run.items() if each.commit]
+        return [by_run[run] for run in expiry.due(holds, self._window, self._now, self._excess)]
+
+    def _doubt_of(self, journal: Journal, inventory: Inventory, doubt: Doubt) -> Refused | None:
+        """Why there is no telling whether it is needed. A purge that had begun is finished all the same."""
+        if not journal.is_hold:
+            return None
+        items = journal.held().values()
+        if inventory.blind or (inventory.unreadable and _at_stake(inventory) & {item[:3] for item in items}):
+            return Refused(
+                "QuarantineNeeded", "Part of the store can't be read, and may need what is held. See `lowtide verify`."
+            )
+        return doubt(sorted({item.repository for item in items if item.kind in (TAG, MANIFEST)}))
+
+    def _free(self, due: list[Journal]) -> None:
+        needs = needed_by_others(self._storage, self.journals, {journal.run for journal in due})
+        for journal in due:
+            if need := next((need for need in needs if journal.run in need.runs), None):
+                log.info("The quarantine of the run %s stays: %s %s", journal.run, need.image.name, need.why)
+            else:
+                self._purge(journal)
+
+    def _purge(self, journal: Journal) -> None:
+        freed, damage = journal.purge(self._guard)
+        if not damage:
+            self.journals.remove(journal)
+        self._count(freed, damage)
+        self._report()
+
+    def _count(self, freed: int, damage: list[Damage]) -> None:
+        self._outcome.freed += freed
+        self._outcome.note_damage(damage)
+        self._excess -= freed
+
+    def _put_back(self, images: Sequence[Image], parts: list[Part]) -> int:
+        """Returns the bytes that came back."""
+        parts = restoring.in_order(parts)
+        tags = [part.item._replace(target=part.target) for part in parts if part.item.kind == TAG]
+        digests = [(image.repository, image.digest) for image in images] + [(t.repository, t.target) for t in tags]
+        if parts:
+            # First, so that no image is ever back and unprotected, for the next run to take at once.
+            history = History(self._storage)
+            history.note_restored(digests, tags, self._storage.now() / 1e9)
+            if not history.save():
+                log.warning("There is no room to note the restore, so the next run may remove what nothing refers to")
+        try:
+            restoring.move(parts, self._lock_guard)
+        finally:
+            self._report()
+        return sum(part.item.size for part in parts)
+
+    def _report(self) -> None:
+        holds = [(journal, journal.commit) for journal in self.journals if journal.commit]
+        self._outcome.held = sum(journal.held_bytes() for journal, _ in holds)
+        self._outcome.held_until = max((expiry.held_until(commit, self._window) for _, commit in holds), default=0.0)
+
+
+def _at_stake(inventory: Inventory) -> set[tuple[str, str, str]]:
+    """What unreadable manifests may need: the data of their repository's links, and all that they mention."""
+    keys = set()
+    for name, repository in inventory.repositories.items():
+        found = [inventory.unreadable.get(digest) for digest in repository.manifest_digests()]
+        if unreadable := [each for each in found if each and not each.missing]:
+            mentioned = {digest for each in unreadable for digest in each.mentions}
+            keys |= {(BLOB, "", digest) for digest in (*repository.layers, *repository.manifests, *mentioned)}
+            keys |= {(kind, name, digest) for kind in (LAYER, MANIFEST) for digest in mentioned}
+    return keys
+
+
+def _not_restored(need: Need) -> Damage:
+    cause = need.lacks[0].problem if need.lacks else "`lowtide restore` says why"
+    run = min(need.runs)
+    return Damage(
+        f"{RUNS}/{run}",
+        f"{need.image.name} {need.why} and could not be restored ({cause}), so this quarantine stays. "
+        f"Push the image again, or run `lowtide purge --force {run}`",
+    )
