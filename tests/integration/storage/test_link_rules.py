@@ -41,7 +41,8 @@ def link_of(folder, blob):
 def test_what_a_link_keeps(registry, storage, path, content, staying, finding):
     with registry.writing() as root:
         images.write(root, "app:used", USED)
-        images.write_blob(root, LAYER)
+        # For a push by sha512, the registry links the layer under both digests.
+        images.write_blob(root, LAYER, "app")
         images.write_link(images.repository_path(root, "app") / SHA512, LAYER.digest)
         images.write(root, "app:unused", UNUSED)
         images.write(root, "web:unused", ELSEWHERE)

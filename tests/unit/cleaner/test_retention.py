@@ -200,7 +200,8 @@ def test_a_signature_goes_under_delete_untagged_once_its_subject_is_nowhere_and_
         ({"repositories": ["ci/app/**"]}, "'ci/app'"),
         ({"repositories": ["localhost/ci/*"], "keepTags": ["v.*"]}, "'v*'"),
         ({"keepTags": ["v2.*", "stable"]}, None),
-        ({"keepTags": ["b.*"]}, None),
+        # A kept tag takes no place of keepLast, so this would save release-1.
+        ({"keepTags": ["b.*"]}, "'b*'"),
         ({"repositories": ["ci"], "priority": -1}, None),
         ({"repositories": ["prod/**"]}, None),
     ],
