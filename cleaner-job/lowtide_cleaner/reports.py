@@ -142,8 +142,8 @@ def plan_text(
         total += f"\nEarlier runs hold {format_bytes(ahead.holds_earlier)} for undo; {purge_command()} frees it now."
     parts = [
         capacity_text(capacity),
-        table(("USED BY", "ALONE KEEPS"), keepers) if keepers else "",
         candidates_text(plan.candidates),
+        table(("USED BY", "ALONE KEEPS"), keepers) if keepers else "",
         _restores_text(ahead.restores),
         *_findings(plan.damage, plan.unknown),
         total,

@@ -199,6 +199,7 @@ def test_the_shortcuts_find_all_that_a_plain_search_does(monkeypatch, cached):
         # Few strings, so that each comes again in another field.
         texts = ["".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(4)]
         objs = [{"spec": value(texts, 3)} for _ in range(3)]
-        assert found(objs, True) == (expected := found(objs, False)), objs
+        expected = found(objs, False)
+        assert found(objs, True) == expected, objs
         spelling += bool(expected)
     assert spelling > 200

@@ -6,7 +6,7 @@ VERSIONS = ["0.0.3", "0.2.3", "0.3.0", "1.0.0", "1.2.0-rc.2", "1.2.0-rc.10", "1.
 
 
 def test_versions_sort_by_precedence():
-    assert sorted(reversed(VERSIONS), key=parse_version) == VERSIONS
+    assert sorted(VERSIONS[1::2] + VERSIONS[::2], key=parse_version) == VERSIONS
 
 
 @pytest.mark.parametrize(
