@@ -1,19 +1,14 @@
 """`gc check` in a cluster of many Pods, against fetching the same pages and doing nothing with them."""
 
-import base64
 import json
 import os
 import random
-import re
-import time
 import uuid
 from statistics import median
 
-import urllib3
 import yaml
 
-from benchmarks import measuring
-from lowtide.kube import PAGE_SIZE
+from benchmarks import clusters, measuring
 from lowtide.units import format_time
 from testbed import images, objects
 from testbed.cluster import Cluster
@@ -27,10 +22,7 @@ PODS = int(os.environ.get("BENCH_PODS", 50_000))
 REPLICAS, STORED_IMAGES = 10, 100
 # For memory alone: fewer Pods, each with an annotation of this many bytes.
 FEW, PADDINGS = 1_000, (0, 20_000, 200_000)
-# etcd takes 128 operations and 1.5 MiB in a transaction.
-_BATCH, _BATCH_BYTES = 128, 1 << 20
 _SINCE = 1_767_225_600
-_TOKEN = re.compile(rb'"continue":"([^"]+)"').search
 
 
 def run():
@@ -50,7 +42,8 @@ def run():
         for count, padding in [(PODS, 0), *((FEW, padding) for padding in PADDINGS)]:
             with measuring.scratch() as servers, Cluster(servers) as cluster:
                 _fill(cluster, count, padding, digests)
-                pairs = [(_fetch(cluster), check(cluster)) for _ in range(measuring.rounds if count == PODS else 1)]
+                rounds = range(measuring.rounds if count == PODS else 1)
+                pairs = [(clusters.fetch_raw(cluster, ["/api/v1/pods"]), check(cluster)) for _ in rounds]
             raw, size = median(seconds for (seconds, _), _ in pairs), pairs[0][0][1]
             ours, peak = median(done.seconds for _, done in pairs), max(done.peak_megabytes for _, done in pairs)
             rows.append((count, size // count, f"{raw:.1f} s", f"{ours:.1f} s", f"{ours / raw:.2f}", f"{peak:.0f} MB"))
@@ -65,17 +58,6 @@ def _store(registry, number):
     return images.write(registry.root, f"{_repository(number)}:v1", images.image(f"app-{number}")).partition("@")[2]
 
 
-def _fetch(cluster):
-    """Seconds and bytes. The pages are not compressed, and not parsed: the token comes before the items."""
-    started, size, token = time.perf_counter(), 0, ""
-    while token is not None:
-        response = cluster.api.request("GET", f"/api/v1/pods?limit={PAGE_SIZE}&continue={token}")
-        assert response.status == 200, response.data
-        size += len(response.data)
-        token = (found := _TOKEN(response.data[:4096])) and found[1].decode()
-    return time.perf_counter() - started, size
-
-
 def _fill(cluster, count, padding, digests):
     """One Pod is created by the API, so that the server gives it its defaults and managed fields.
 
@@ -83,29 +65,18 @@ def _fill(cluster, count, padding, digests):
     """
     cluster.install()
     model = cluster.api.create(_pod(_fields(0, digests), padding))
-    with urllib3.PoolManager(timeout=60, retries=False) as http:
+    stored = clusters.read_from_etcd(cluster, _key(_fields(0, digests)))
+    # The stored form is protobuf, so each string is swapped for one of the same length.
+    old = _fields(0, digests) | {"uid": objects.uid(model)}
 
-        def etcd(call, body):
-            response = http.request("POST", f"{cluster._etcd_url}/v3/kv/{call}", json=body)
-            assert response.status == 200, response.data
-            return response.json()
+    def entry(number):
+        new, value = _fields(number, digests), stored.replace(_varint(_SINCE), _varint(_SINCE + 7 * number))
+        for name, text in old.items():
+            assert len(new[name]) == len(text)
+            value = value.replace(text.encode(), new[name].encode())
+        return _key(new), value
 
-        stored = base64.b64decode(etcd("range", {"key": _key(_fields(0, digests))})["kvs"][0]["value"])
-        # The stored form is protobuf, so each string is swapped for one of the same length.
-        old = _fields(0, digests) | {"uid": objects.uid(model)}
-
-        def put(number):
-            new, value = _fields(number, digests), stored.replace(_varint(_SINCE), _varint(_SINCE + 7 * number))
-            for name, text in old.items():
-                assert len(new[name]) == len(text)
-                value = value.replace(text.encode(), new[name].encode())
-            return {"requestPut": {"key": _key(new), "value": base64.b64encode(value).decode()}}
-
-        cluster.stop_apiserver()
-        batch = min(_BATCH, _BATCH_BYTES // len(stored))
-        for first in range(1, count, batch):
-            etcd("txn", {"success": [put(number) for number in range(first, min(first + batch, count))]})
-    cluster.start_apiserver()
+    clusters.write_into_etcd(cluster, map(entry, range(1, count)))
     last = _fields(count - 1, digests)
     # Only the server's cache answers this version, so it has done loading.
     path = f"/api/v1/pods?resourceVersion=0&fieldSelector=metadata.name={last['name']}"
@@ -117,7 +88,7 @@ def _varint(seconds):
 
 
 def _key(fields):
-    return base64.b64encode(f"/registry/pods/{fields['namespace']}/{fields['name']}".encode()).decode()
+    return f"/registry/pods/{fields['namespace']}/{fields['name']}"
 
 
 def _fields(number, digests):

@@ -6,15 +6,20 @@ from testbed.objects import build
 from testbed.processes import wait_for
 
 
-def install_crd(cluster, api_version, kind, **spec_fields):
-    """Returns a builder of its objects. `spec_fields` are schemas; any other field is kept too."""
+def crd_of(api_version, kind, **spec_fields):
+    """`spec_fields` are schemas; any other field is kept too."""
     (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     schema = anything | {"properties": {"spec": anything | {"properties": spec_fields}}}
     served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
     spec["versions"] = [served | {"schema": {"openAPIV3Schema": schema}}]
-    cluster.api.create(build("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec))
+    return build("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec)
+
+
+def install_crd(cluster, api_version, kind, **spec_fields):
+    """Returns a builder of its objects."""
+    cluster.api.create(crd_of(api_version, kind, **spec_fields))
     wait_for(lambda: kind in cluster.api.discover(), f"{kind} to be served")
     return lambda name, namespace="default", **fields: build(api_version, kind, name, namespace, **fields)
 
