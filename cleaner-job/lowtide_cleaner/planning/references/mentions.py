@@ -1,5 +1,6 @@
 """What one string says: whole references, and the names and versions that others may complete."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,8 +34,8 @@ _KEYS = re.compile(
 _RANGE = re.compile(r"""(?:[\s"'\[]|[|>][-+]?\n|&\w+|- )*+([-<>=^~!|,.*+\w ]*+)""").match
 # Anything but one word, a digest, or a package's version.
 _is_special = re.compile(r"[^\w./:@\0-]|sha[0-9]{3}:|-v?[0-9]++\.[0-9]++\.|(?:^|\0):", re.ASCII).search
-# Longer strings are rarely repeated. Together these bound the caches.
-_CACHED_LENGTH, _CACHED_STRINGS = 512, 1 << 15
+# Longer strings are known by their digest. Together these bound the caches.
+_CACHED_LENGTH, _CACHED_STRINGS, _CACHED_DIGESTS = 512, 1 << 15, 1 << 12
 
 
 @dataclass(slots=True)
@@ -71,6 +72,8 @@ class Scanner:
         # Strings that say nothing unless their key does, and what the others say. Objects share most of theirs.
         self._plain: set[str] = set()
         self._known: dict[tuple[str, int], Mentions] = {}
+        # Every namespace has the same CA, and every revision of a Helm release much the same templates.
+        self._known_long: dict[tuple[bytes, int], Mentions] = {}
 
     def scan(self, document: Any, unpacker: Unpacker, role: int = 0, depth: int = 0) -> list[tuple[Field, Mentions]]:
         """The fields that say something."""
@@ -88,15 +91,27 @@ class Scanner:
             if (mentions := known.get(key := each[:2])) is None:
                 if not each.role and each.text in self._plain:
                     continue
-                mentions = self._read(*key, unpacker, depth) or _NOTHING
-                if len(each.text) <= _CACHED_LENGTH and unpacker.complete:
-                    if mentions is _NOTHING and not each.role:
-                        self._plain.add(each.text)
-                    else:
-                        known[key] = mentions
+                mentions = self._read_once(*key, unpacker, depth)
             if mentions is not _NOTHING:
                 found.append((each, mentions))
         return found
+
+    def _read_once(self, text: str, role: int, unpacker: Unpacker, depth: int) -> Mentions:
+        digest = hashlib.sha256(text.encode(errors="replace")).digest() if len(text) > _CACHED_LENGTH else None
+        if digest and (mentions := self._known_long.get((digest, role))) is not None:
+            return mentions
+        mentions = self._read(text, role, unpacker, depth) or _NOTHING
+        if not unpacker.complete:
+            return mentions
+        if digest:
+            if len(self._known_long) > _CACHED_DIGESTS:
+                self._known_long.clear()
+            self._known_long[digest, role] = mentions
+        elif mentions is _NOTHING and not role:
+            self._plain.add(text)
+        else:
+            self._known[text, role] = mentions
+        return mentions
 
     def _is_plain(self, text: str) -> bool:
         return not _is_special(text) and self._stored.words.isdisjoint(segments(text))
