@@ -10,10 +10,12 @@ import pytest
 
 from testbed import images, objects
 from testbed.cluster import CRDS
+from testbed.custom_kinds import install_crd
 from testbed.node import Node
 from testbed.node_admin import PATIENCE, WEBHOOK, Admin, writer_pod
+from testbed.node_helm import Shop
 from testbed.node_registry import NAMESPACE, PORT, DeployedRegistry
-from testbed.processes import wait_for
+from testbed.processes import run, wait_for
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -36,10 +38,13 @@ def api(node):
 
 @pytest.fixture(scope="module")
 def registry(node, tmp_path_factory):
-    registry = DeployedRegistry(node, tmp_path_factory.mktemp("volume"))
+    # A volume of its own, as how long a run holds what it removes depends on how full that is.
+    run("mount", "-t", "tmpfs", "-o", "size=1g,mode=755", "tmpfs", volume := tmp_path_factory.mktemp("volume"))
+    registry = DeployedRegistry(node, volume)
     registry.wait_until(writable=True)
     images.push(registry, KEPT, images.multi_arch("web"))
-    return registry
+    yield registry
+    run("umount", "--lazy", volume)
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +124,7 @@ def assert_collected(admin, registry, job, garbage):
     admin.wait_until_complete(job)
     record = admin.record_of(job)
     assert record["phase"] == "Succeeded"
-    assert record["freedBytes"] >= sum(manifest.closure.values())
+    assert record["heldBytes"] >= sum(manifest.closure.values())
     assert not manifest.closure.keys() & images.stored_blobs(registry.root).keys()
     assert maintenance(registry) == ("False", "Succeeded")
     images.assert_gone(registry, reference)
@@ -200,6 +205,72 @@ def listed(node, pod):
     return {"address": f"{pod['status']['podIP']}:{PORT}", "node": node.name, "state": "Ready"}
 
 
+@pytest.fixture
+def shop(request, admin, node, api, registry, tmp_path):
+    """A chart in three versions, a day old, under `keepLast: 1`."""
+    shop = Shop(node, registry, tmp_path, request.param)
+    for version in "0.9.0", "1.0.0", "1.1.0":
+        shop.publish(version)
+    images.age(registry.root, 86400)
+    spec = {"repositories": [f"{shop.name}/**"], "keepLast": 1}
+    policy = api.create(objects.build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", shop.name, NAMESPACE, spec=spec))
+    yield shop
+    api.delete(policy)
+    api.delete("Namespace", shop.name)
+
+
+def clean_up(admin):
+    admin.wait_until_complete(job := admin.start_run())
+    assert admin.record_of(job)["phase"] == "Succeeded"
+
+
+def assert_rolls_back(shop, registry):
+    images.assert_gone(registry, *shop.images("0.9.0"))
+    shop.helm("rollback", shop.name, "1", "--wait", "--timeout=2m")
+    assert shop.run_report() == f"{registry.host}/{shop.name}/report:1.0.0"
+    images.assert_pulls(registry, *shop.images("1.0.0"), *shop.images("1.1.0"))
+
+
+@pytest.mark.parametrize("shop", ["shop"], indirect=True)
+def test_helm_rolls_back_and_a_custom_kind_keeps_its_image_and_chart(admin, node, api, registry, shop):
+    for version in "1.0.0", "2.0.0", "3.0.0":
+        images.push(registry, f"shop/kv:{version}", images.image(f"kv {version}"))
+        images.push(registry, f"shop/charts/till:{version}", images.chart("till", version))
+    images.age(registry.root, 86400)
+    application = install_crd(node, "apps.example.com/v1", "Application")
+    api.create(application("kv", spec={"image": {"repository": f"{registry.host}/shop/kv", "tag": "1.0.0"}}))
+    api.create(application("till", spec={"chart": "till", "version": "~2.0"}))
+    # The API group is newer than the install, so nothing may go until the cleaner can read it.
+    refused = admin.lowtide("job", "--", "gc", "auto-cleanup", "-o", "json").expect(3).json
+    assert refused["reason"] == "ClusterUnreadable" and "`lowtide init` again" in refused["message"]
+    admin.init()
+    admin.apply()
+
+    shop.deploy("1.0.0")
+    clean_up(admin)
+    shop.deploy("1.1.0")
+    clean_up(admin)
+    clean_up(admin)
+
+    assert_rolls_back(shop, registry)
+    images.assert_pulls(registry, "shop/kv:1.0.0", "shop/charts/till:2.0.0", fast=True)
+    images.assert_gone(registry, "shop/kv:2.0.0", "shop/charts/till:1.0.0")
+
+
+@pytest.mark.parametrize("shop", ["store"], indirect=True)
+def test_with_secrets_helm_rolls_back_to_a_revision_that_no_run_saw(admin, registry, shop):
+    shop.deploy("1.0.0")
+    shop.deploy("1.1.0")
+    assert "--extra-kind secrets" in admin.init().stdout
+    admin.init("--extra-kind", "secrets")
+    admin.apply()
+
+    clean_up(admin)
+    clean_up(admin)
+
+    assert_rolls_back(shop, registry)
+
+
 def test_a_webhook_replica_is_lost_in_a_window(admin, node, api):
     admin.lowtide("-n", NAMESPACE, "window", "open", "--for", "10m").expect(0)
     wait_for(lambda: objects.gates(api.create(writer_pod("probe"), dry_run=True)), "the webhook to see the window")
@@ -257,6 +328,7 @@ def test_the_webhook_makes_the_registry_writable_when_the_job_is_killed(admin, n
 
 
 def test_an_uninstall_in_a_window_leaves_nothing(admin, node, api, registry, garbage):
+    admin.lowtide("job", "--", "purge", "--yes").expect(0)
     build = start_build(api, "long-build")
     wait_until_draining(admin, admin.start_run())
     work = submit_work(api, "abandoned")

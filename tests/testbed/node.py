@@ -30,6 +30,7 @@ sandbox_image = "{pause}"
 restrict_oom_score_adj = true
 disable_apparmor = true
 cni = {{bin_dir = "{runtime}/usr/lib/cni", conf_dir = "{folder}/cni"}}
+registry.config_path = "{folder}/registries"
 """
 _NETWORK = {
     "cniVersion": "0.4.0",
@@ -100,13 +101,16 @@ class Node(Cluster):
         for container in self.api.get(pod)["status"]["containerStatuses"]:
             self._ctr("tasks", "kill", "--all", "--signal=SIGKILL", container["containerID"].partition("://")[2])
 
+    def pull_over_http(self, host):
+        self._write(f"registries/{host}/hosts.toml", f'server = "http://{host}"\n[host."http://{host}"]\n')
+
     def _start(self, program, flags):
         self._daemons.append(Process([program, *as_flags(flags)], self.folder / f"{Path(program).name}.log"))
         return self._daemons[-1]
 
     def _write(self, name, text):
         path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
 

@@ -43,6 +43,7 @@ class DeployedRegistry:
             self._api.create(obj)
         self.host = f"{self._api.get(service)['spec']['clusterIP']}:{PORT}"
         self.url = f"http://{self.host}"
+        node.pull_over_http(self.host)
 
     @property
     def deployment(self):

@@ -21,7 +21,7 @@ POD_RANGE, SERVICE_RANGE = "10.88.0.0/24", "10.96.0.0/24"
 STATE = Path("/run/node")
 
 _CGROUPS = Path("/sys/fs/cgroup")
-_PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "crane", "coredns")
+_PROGRAMS = ("etcd", "kube-apiserver", "kubectl", "crane", "coredns", "helm")
 _PACKAGES = (
     *("containerd", "runc", "libseccomp2", "containernetworking-plugins"),
     *("iptables", "libip4tc2", "libip6tc2", "libxtables12", "libnftnl11", "libnetfilter-conntrack3", "libnfnetlink0"),

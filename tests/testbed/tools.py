@@ -30,6 +30,7 @@ CONDA = {
     "crane": ("crane", "0.21.6"),
     "etcd": ("etcd", "3.4.16"),
     "garage": ("garage", "2.2.0"),
+    "helm": ("kubernetes-helm", "4.2.0"),
     **dict.fromkeys(
         ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubelet"],
         ("kubernetes-server", "1.34.3"),
