@@ -96,6 +96,27 @@ def test_a_full_disk_gets_an_expired_quarantines_room_even_from_a_refused_run(di
     assert disk.collect(*registry_is_down).expect(3).json["freedBytes"] == held > 3 << 20
 
 
+def test_auto_frees_the_oldest_first_while_the_volume_is_over_three_quarters_full(disk, tmp_path):
+    (tmp_path / "config.yaml").write_text("gc: {undoWindow: auto}")
+
+    def mebibytes_freed_and_held(name, size):
+        images.write(disk.root, name, images.image(name, size=size << 20))
+        images.age(disk.root / "docker", 7200)
+        result = disk.collect("--offline", "--config", tmp_path / "config.yaml").expect(0).json
+        return result["freedBytes"] >> 20, result["heldBytes"] >> 20
+
+    # Three quarters are 18 MiB, of which the reserve takes one.
+    assert mebibytes_freed_and_held("first", 7) == (0, 7)
+    assert mebibytes_freed_and_held("second", 6) == (0, 13)
+    assert mebibytes_freed_and_held("third", 5) == (7, 11)
+    (disk.root / "filler").write_bytes(bytes(9 << 20))
+    assert mebibytes_freed_and_held("fourth", 1) == (6, 6)
+    (disk.root / "filler").write_bytes(bytes(14 << 20))
+    assert mebibytes_freed_and_held("fifth", 1) == (5, 2)
+    (disk.root / "filler").write_bytes(bytes(18 << 20))
+    assert mebibytes_freed_and_held("sixth", 1) == (3, 0)
+
+
 def test_without_a_journal_a_link_that_cannot_go_keeps_its_data(disk):
     images.write(disk.root, "web", GARBAGE)
     disk.fill("bytes")

@@ -196,6 +196,18 @@ def test_what_changes_while_pruning_is_seen(cluster, camel, lowtide, proxy, tmp_
     assert claimed.expect(0).json["deleted"] == []
 
 
+def test_no_kit_is_pruned_by_a_run_that_the_brake_refuses(cluster, registry, camel, lowtide, tmp_path):
+    before = camel.family()
+    grant(cluster, tmp_path)
+    # As after a restore that has brought back only some of the kits.
+    for number in range(11):
+        images.write(registry.root, f"org/camel-k-kit-lost-{number}:1", images.image(f"lost {number}"))
+
+    assert lowtide("gc", "auto-cleanup", "-o", "json", profiles=PRUNING).expect(3).json["reason"] == "TooManyDeletions"
+
+    assert camel.kits() == before
+
+
 def test_a_run_prunes_only_if_asked_and_never_beside_a_build(cluster, registry, camel, lowtide, tmp_path):
     before = camel.family()
     grant(cluster, tmp_path)
