@@ -225,10 +225,10 @@ def clean_up(admin):
 
 
 def assert_rolls_back(shop, registry):
-    images.assert_gone(registry, *shop.images("0.9.0"))
+    images.assert_gone(registry, *shop.images("0.9.0").values())
     shop.helm("rollback", shop.name, "1", "--wait", "--timeout=2m")
-    assert shop.run_report() == f"{registry.host}/{shop.name}/report:1.0.0"
-    images.assert_pulls(registry, *shop.images("1.0.0"), *shop.images("1.1.0"))
+    assert shop.run_report() == f"{registry.host}/{shop.images('1.0.0')['report']}"
+    images.assert_pulls(registry, *shop.images("1.0.0").values(), *shop.images("1.1.0").values())
 
 
 @pytest.mark.parametrize("shop", ["shop"], indirect=True)

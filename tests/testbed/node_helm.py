@@ -13,11 +13,14 @@ from testbed.tools import tool
 # All that `sleep` needs of the base image.
 _FILES = ("bin/sleep", "lib/x86_64-linux-gnu/libc.so.6")
 _LOADER = "ld-linux-x86-64.so.2"
-_PARTS = ("web", "report", "migrate")
+_HOOK = {"helm.sh/hook": "pre-install,pre-upgrade,pre-rollback", "helm.sh/hook-delete-policy": "hook-succeeded"}
 
 
 class Shop:
-    """A release with a Deployment, a CronJob and a hook. Each has an image of its own, tagged as the chart is."""
+    """A release with a Deployment, a CronJob and a hook. Each has an image of its own.
+
+    The hook leaves no object behind, and only the CronJob's tag differs from the chart's version.
+    """
 
     def __init__(self, node, registry, folder, name):
         self._node, self._registry, self._folder, self.name = node, registry, folder, name
@@ -28,11 +31,13 @@ class Shop:
         return run(tool("helm"), "--namespace", self.name, *args, env=env, cwd=self._folder, timeout=240).stdout
 
     def images(self, version):
-        return [f"{self.name}/{part}:{version}" for part in _PARTS]
+        return {part: f"{self.name}/{part}:{version}" for part in ("web", "migrate")} | {
+            "report": f"{self.name}/report:build-{version.replace('.', '')}"
+        }
 
     def publish(self, version):
         layer = _sleep_layer()
-        for reference in self.images(version):
+        for reference in self.images(version).values():
             images.push(self._registry, reference, images.image(reference, base=[layer]))
         chart = self._folder / self.name
         (chart / "templates").mkdir(parents=True, exist_ok=True)
@@ -54,14 +59,14 @@ class Shop:
 
     def _objects(self, version):
         def template(part, seconds, **more):
-            image = f"{self._registry.host}/{self.name}/{part}:{version}"
+            image = f"{self._registry.host}/{self.images(version)[part]}"
             container = {"name": part, "image": image, "imagePullPolicy": "Always", "command": ["/bin/sleep", seconds]}
             spec = {"containers": [container], "terminationGracePeriodSeconds": 1} | more
             return {"template": {"metadata": {"labels": {"app": part}}, "spec": spec}}
 
         web = template("web", "infinity") | {"selector": {"matchLabels": {"app": "web"}}}
         report = {"schedule": "@yearly", "jobTemplate": {"spec": template("report", "0", restartPolicy="Never")}}
-        hook = {"name": "migrate", "annotations": {"helm.sh/hook": "pre-install,pre-upgrade,pre-rollback"}}
+        hook = {"name": "migrate", "annotations": _HOOK}
         migrate = template("migrate", "0", restartPolicy="Never")
         return [
             {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": web},

@@ -84,7 +84,8 @@ def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str
     if SECRETS not in extra and _has_helm_releases(kube):
         notes.append(
             "The cluster has Helm releases. What a run has seen in use stays for gc.keepAfterUse, which covers a "
-            "rollback. To keep the images of every revision, give --extra-kind secrets: runs then read all Secrets."
+            "rollback. To keep the images of every revision and every hook, give --extra-kind secrets: runs then read "
+            "all Secrets."
         )
     texts = {name: (folder / name).read_text(encoding="utf-8") for name in files}
     return Additions(rules, texts, [_mounts(mounted)] if mounted else [], notes)

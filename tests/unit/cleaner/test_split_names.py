@@ -27,6 +27,22 @@ def test_a_name_pairs_only_within_its_object():
     assert not found_in({"name": "shop"}, {"version": "1.0.0"})
 
 
+@pytest.mark.parametrize("key", ["sha", "tag", "imageDigest"])
+def test_a_digest_without_its_prefix_counts_in_a_field_for_versions(key):
+    usage = Usage()
+    References(STORED, usage).add_object("Widget", {key: "a" * 64, "checksum/config": "b" * 64})
+    assert list(usage.digests) == ["sha256:" + "a" * 64]
+
+
+@pytest.mark.parametrize(("notes", "kept"), [({"meta.helm.sh/release-name": "a"}, {"shop/migrate"}), ({}, set())])
+def test_a_helm_release_keeps_its_tag_in_the_repositories_beside_its_own(notes, kept):
+    usage, stored = Usage(), dict.fromkeys(["shop/web", "shop/migrate", "other/web2", "top", "top2"], ("1", "2"))
+    References(stored, usage).add_object(
+        "Widget", {"metadata": {"annotations": notes}, "images": ["shop/web:1", "top:1"]}
+    )
+    assert set(usage.tags) == {(name, "1") for name in {"shop/web", "top", *kept}}
+
+
 def test_a_use_names_both_fields_and_nothing_from_inside_packed_text():
     assert found_in(CASES["flux/fixed"][0])["flux/fixed", "1.0.0"][0].field == "spec.url with spec.ref.tag"
     assert found_in(CASES["packed/helm"][0])["packed/helm", "1.0.0"][0].field == "spec.data.release"

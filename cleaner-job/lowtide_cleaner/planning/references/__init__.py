@@ -3,7 +3,10 @@
 docs/references.md has the rules. Where a reading is only possible, it counts: keeping too much is just a cost.
 """
 
+import json
+import re
 from collections.abc import Container, Iterator
+from itertools import chain
 from typing import Any
 
 from lowtide_cleaner.planning.references.fields import Field, Paths
@@ -14,8 +17,12 @@ from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
 # Of one object's names with its ranges, each of which takes a search.
 _MOST_RANGES = 100_000
+_NUMBERS = re.compile(r"(?<![\w.-])[0-9]++(?![\w.-])").findall
+_HELM_RELEASE = "meta.helm.sh/release-name"
 
 Found = list[tuple[Field, Mentions]]
+# Images, each with the fields that make its name.
+Made = Iterator[tuple[Tag, tuple[Field, ...]]]
 
 
 class References:
@@ -33,11 +40,12 @@ class References:
             return unpacker.complete
         usage, user, paths = self._usage, Owner.of(kind, obj), None
 
-        def keep(table: dict[Any, list[Use]], key: Tag | str, *fields: Field) -> None:
+        def keep(table: dict[Any, list[Use]], key: Tag | str, *fields: Field, note: str = "") -> None:
             nonlocal paths
             if usage.has_room(table, key, user, cluster):
                 paths = paths or Paths(obj)
-                usage.add(table, key, Use(user, " with ".join(dict.fromkeys(map(paths.of, fields))), cluster))
+                where = " with ".join(dict.fromkeys(map(paths.of, fields)))
+                usage.add(table, key, Use(user, f"{where}, {note}" if note else where, cluster))
 
         # Whole references first, as they tell best why an image stays.
         for field, mentions in sorted(found, key=_is_quoted):
@@ -45,18 +53,44 @@ class References:
                 keep(usage.tags, tag, field)
             for digest in mentions.digests:
                 keep(usage.digests, digest, field)
-        if not (names := _first_fields(found, "names")):
+        if _HELM_RELEASE in (obj.get("metadata", {}).get("annotations") or ()):
+            for tag, field in self._released_with(found):
+                keep(usage.tags, tag, field, note="whose tag a Helm hook's image may share")
+        names, folders = _first_fields(found, "names"), _first_fields(found, "folders")
+        if not names and not folders:
             return unpacker.complete
         ranges = _first_fields(found, "ranges")
         too_many = len(names) * len(ranges) > _MOST_RANGES
-        for tag, fields in self._split(found, names, {} if too_many else ranges):
+        for tag, fields in chain(
+            self._split(found, names, {} if too_many else ranges),
+            self._in_folders(found, folders),
+            self._filled_in(found, obj),
+        ):
             keep(usage.tags, tag, *fields)
         return unpacker.complete and not too_many
 
-    def _split(
-        self, found: Found, names: dict[str, Field], ranges: dict[str, Field]
-    ) -> Iterator[tuple[Tag, tuple[Field, ...]]]:
-        """The images that a name in one field and a version in another make, each with those fields."""
+    def _released_with(self, found: Found) -> Iterator[tuple[Tag, Field]]:
+        """A hook shows in no object until it runs. Its image mostly lies beside its release's, under the same tag."""
+        for field, mentions in found:
+            yield from ((other, field) for tag in mentions.tags for other in self._stored.beside(*tag))
+
+    def _in_folders(self, found: Found, folders: dict[str, Field]) -> Made:
+        versions = _first_fields(found, "versions") if folders else {}
+        for folder, where in folders.items():
+            for name in self._stored.repositories_in(folder):
+                tags = self._stored.tags_of(name)
+                yield from ((tag, (where, versions[value])) for value in versions.keys() & tags for tag in tags[value])
+
+    def _filled_in(self, found: Found, obj: dict[str, Any]) -> Made:
+        """A template may take its tag from any field, so here even a plain number counts."""
+        if templated := _first_fields(found, "templated"):
+            numbers = set(_NUMBERS(json.dumps(obj).replace("\\n", " ")))
+            for name, where in templated.items():
+                tags = self._stored.tags_of(name)
+                yield from ((tag, (where,)) for number in numbers & tags.keys() for tag in tags[number])
+
+    def _split(self, found: Found, names: dict[str, Field], ranges: dict[str, Field]) -> Made:
+        """The images that a name in one field and a version in another make."""
         versions, words = _first_fields(found, "versions"), _first_fields(found, "words")
         sure, charts = _first_fields(found, "sure_names"), _first_fields(found, "charts")
         anything = words | versions

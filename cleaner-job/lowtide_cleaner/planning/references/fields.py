@@ -11,7 +11,7 @@ from lowtide import names
 IMAGE, CHART, VERSION = 1, 2, 4
 # The key itself may name an image.
 _KEY = 8
-# It has the role of the list or the field around it, or of the `name` beside it.
+# It has the role of the list or the field around it, or of the name beside it.
 _OUTER, _NAMED = 16, 32
 _SKIPPED = 64
 # A key and its value, joined by a colon. They count only if that is a stored image.
@@ -19,14 +19,16 @@ PAIR = 128
 _MEANINGS = IMAGE | CHART | VERSION
 
 _ROLES = [
-    (IMAGE, re.compile("(images?|imagename|imageref|repository|repo)$").search),
+    (IMAGE, re.compile("(images?|imagename|imageref|repository|repo|registry|hub)$").search),
     (CHART, re.compile("(charts?|chartname)$").search),
-    (VERSION, re.compile("(tags?|tagname|versions?|versionrange|semver|constraint|targetrevision)$").search),
-    (VERSION, re.compile("(git)?(ref|commit|sha|branch)|ver|channel|release|build(id|number)?").fullmatch),
+    (VERSION, re.compile("(tags?|tagname|versions?|range|semver|constraints?|targetrevision|digest|sha)$").search),
+    (VERSION, re.compile("(git)?(ref|commit|branch)|ver|channel|release|build(id|number)?").fullmatch),
     # An image volume names its image in `image.reference`.
     (_OUTER, re.compile("reference").fullmatch),
     (_NAMED, re.compile("values?|default").fullmatch),
 ]
+# What says what a `value` is, as in a variable or a JSON patch.
+NAMING_KEYS = ("name", "path", "key")
 # Kubernetes' own bookkeeping, and the webhook's copy of Lowtide's config, which names what is to go.
 _NEVER_IMAGES = {
     *("apiVersion", "resourceVersion", "managedFields", "uid", "containerID"),
@@ -94,7 +96,7 @@ class Roles(dict[str | int, int]):
 
     def _borrowed(self, role: int, parent: Any, key: Any, outer: int) -> int:
         if role & _NAMED:
-            return self.of(name) if type(name := parent.get("name")) is str else 0
+            return next((self.of(name) for each in NAMING_KEYS if type(name := parent.get(each)) is str), 0)
         if type(key) is int and key and type(flag := parent[key - 1]) is str and flag[:1] == "-" and "=" not in flag:
             return self.of(flag)
         return outer

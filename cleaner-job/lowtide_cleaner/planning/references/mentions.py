@@ -10,12 +10,13 @@ from typing import Any
 from lowtide.image_names import DIGEST_PATTERN, TAG_PATTERN, without_host
 from lowtide.pages import parse_json
 from lowtide.semver import parse_range
-from lowtide_cleaner.planning.references.fields import CHART, IMAGE, PAIR, VERSION, Field, Roles
+from lowtide_cleaner.planning.references.fields import CHART, IMAGE, NAMING_KEYS, PAIR, VERSION, Field, Roles
 from lowtide_cleaner.planning.references.packed import Unpacker, may_be_packed
 from lowtide_cleaner.planning.references.stored import StoredNames, Tag, plain_version, segments
 
 _DIGESTS = re.compile(DIGEST_PATTERN).findall
 _STARTS_WITH_DIGEST = re.compile(DIGEST_PATTERN).match
+_is_bare_digest = re.compile("[0-9a-f]{64}").fullmatch
 _WORDS = re.compile("[A-Za-z0-9_./:@-]+").findall
 _TAG = re.compile(TAG_PATTERN).match
 _PULL_URL = re.compile(f"(?>.*?/v2/)(.+)/manifests/({TAG_PATTERN})").match
@@ -27,6 +28,10 @@ _LONGEST_PACKAGE = 1024
 _ESCAPE = re.compile(r"\\+(?:[nrt]|u00([0-9a-fA-F]{2}))?|%(2[Ff]|3[Aa]|40)").sub
 # Helm stores the version 1.0.0+build under the tag 1.0.0_build.
 _BUILD = re.compile(r"(\.[0-9]++(?:-[\w.-]{1,64}+)?)\+").sub
+# `${TAG:-stable}` stands for `stable`, unless something sets it.
+_DEFAULT = re.compile(r"\$\{\w{1,128}+:?[-=]([\w./:@-]{1,512}+)\}").sub
+# A range in place of a tag, as in `app:~1.4` or `app:1.x`.
+_TAG_RANGES = re.compile(r":(?<=\w:)((?:[~^]|[<>]=?)v?[0-9][\w.*-]{0,64}+|v?[0-9.]{2,32}+[x*])").findall
 # A key in YAML, JSON, TOML or a shell, or a flag. It needs no valid document, so a template is read too.
 _KEYS = re.compile(
     r"""(?<![\w./-])(([A-Za-z_-][\w./-]*+)(?:["']\s*+:|[ \t]*+:(?![^\s"'\[{])|["']?[ \t]*+=)|(--[\w.-]++)\s)"""
@@ -48,6 +53,10 @@ class Mentions:
     sure_names: set[str] = field(default_factory=set)
     # Those of them that a client takes the highest version of, if it is given none.
     charts: set[str] = field(default_factory=set)
+    # Those of them whose tag a template fills in, as in `app:$(params.node)`.
+    templated: set[str] = field(default_factory=set)
+    # Where repositories are stored, for an operator that knows their names, as in Istio's `hub`.
+    folders: set[str] = field(default_factory=set)
     # What stands in a field for a tag, or looks like a version.
     versions: set[str] = field(default_factory=set)
     ranges: set[str] = field(default_factory=set)
@@ -133,8 +142,11 @@ class Scanner:
 
     def _read_text(self, found: Mentions, text: str, role: int) -> None:
         unescaped = _ESCAPE(_unescaped, text) if "\\" in text or "%" in text else text
-        for reading in {text, unescaped, _BUILD(r"\1_", unescaped) if "+" in text else text}:
+        with_builds = _BUILD(r"\1_", unescaped) if "+" in text else text
+        with_defaults = _DEFAULT(r"\1", unescaped) if "${" in text else text
+        for reading in {text, unescaped, with_builds, with_defaults}:
             found.digests.update(_DIGESTS(reading))
+            found.ranges.update(filter(parse_range, _TAG_RANGES(reading)))
             pieces = [
                 (_take_range(found, piece) if its_role == VERSION else piece, its_role)
                 for piece, its_role in self._pieces(reading, role)
@@ -151,7 +163,7 @@ class Scanner:
         yield parts[0], role
         for written, key, flag, value in zip(*(parts[start::4] for start in (1, 2, 3, 4)), strict=True):
             yield written, 0
-            if key == "name":
+            if key in NAMING_KEYS:
                 named = self._roles.of(words[0]) if (words := _WORDS(value[:_CACHED_LENGTH])) else 0
             yield value, named if key in ("value", "default") else self._roles.of(key or flag)
 
@@ -186,6 +198,8 @@ class Scanner:
         elif "/" not in rest and not any(self._stored.has(*each) for each in tags):
             # As in `app:${TAG}`, or a default that another field overrides.
             self._read_name(found, path, role)
+            if not rest and path in found.sure_names:
+                found.templated.add(path)
 
     def _read_name(self, found: Mentions, path: str, role: int) -> None:
         if self._stored.named_by(path):
@@ -195,11 +209,15 @@ class Scanner:
                 found.sure_names.add(path)
             if role == CHART:
                 found.charts.add(path)
+        elif role == IMAGE and self._stored.repositories_in(path):
+            found.folders.add(path)
 
     def _read_value(self, found: Mentions, text: str, role: int) -> None:
         value = plain_version(text.strip(".-"))
         if role == VERSION:
             found.versions.add(value)
+            if _is_bare_digest(value):
+                found.digests.add(f"sha256:{value}")
         elif value in self._stored.words and not value.isdigit():
             (found.versions if _is_dotted(value) else found.words).add(value)
 

@@ -31,6 +31,7 @@ class StoredNames:
     def __init__(self, stored: Tags, held: Tags | None = None) -> None:
         self._stored, self._held = stored, held or {}
         self._ending_in: dict[str, list[str]] = defaultdict(list)
+        self._folders: dict[str, list[str]] = defaultdict(list)
         # The last segment of each repository, and each tag that is not just a number, whole and in parts.
         self.words: set[str] = set()
         # What follows a version in a tag, as `alpine` in `1.2-alpine`.
@@ -39,6 +40,8 @@ class StoredNames:
             steps = name.split("/")
             for start in range(len(steps)):
                 self._ending_in["/".join(steps[start:])].append(name)
+            if len(steps) > 1:
+                self._folders["/".join(steps[:-1])].append(name)
             self.words.update(segments(name)[-1:])
         for tag in {tag for tags in (*stored.values(), *self._held.values()) for tag in tags if not tag.isdigit()}:
             plain = plain_version(tag.rstrip(".-"))
@@ -48,6 +51,7 @@ class StoredNames:
                 self.words.update((f"v{plain}", version, f"v{version}", variant))
                 self.variants.add(variant)
         self.named_by = lru_cache(_CACHED)(self._named_by)
+        self.beside = lru_cache(_CACHED)(self._beside)
         self.tags_of = lru_cache(_CACHED)(self._tags_of)
         self.highest = lru_cache(_CACHED)(self._highest)
         self._versions = cache(self._read_versions)
@@ -61,6 +65,16 @@ class StoredNames:
         if not any(self.has(name, tag) for name in found):
             found += self._without_prefix(path)
         return found
+
+    def repositories_in(self, path: str) -> list[str]:
+        """Those right in a folder. A host alone is none, as it would stand for much of the store."""
+        path = path.strip("/")
+        return self._folders.get(path) or self._folders.get(path.partition("/")[2], [])
+
+    def _beside(self, repository: str, tag: str) -> tuple[Tag, ...]:
+        """That tag in the other repositories of its folder."""
+        others = self._folders.get(repository.rpartition("/")[0], ())
+        return tuple((name, tag) for name in others if name != repository and self.has(name, tag))
 
     def _named_by(self, path: str) -> tuple[str, ...]:
         """The repositories that a name without a tag may mean."""
