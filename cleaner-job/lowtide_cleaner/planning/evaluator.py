@@ -1,6 +1,7 @@
 """What the policies say of each image of one repository: a pure function of its labels, its use and the time."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from lowtide_cleaner.planning.usage import Usage
 Times = Mapping[str, Mapping[str, float]]
 ORPHAN = "its subject is gone"
 _NANOSECONDS = 1e9
+# The runtime starts each Pod with this image, and only the node's own config names it.
+_is_sandbox = re.compile(r"(?:^|/)(?:mirrored-)?pause(?:-(?:amd64|arm64|arm|ppc64le|s390x))?$").search
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class PolicyEvaluator:
                     self._parents[child].append(image)
         # What each policy that has a say made of an image.
         self.votes: dict[Image, list[Decision]] = {}
+        # The images that a policy would keep by keepTags, if it were not outranked.
+        self.overruled: dict[Image, Policy] = {}
         # By name, the policies that select an image, and those of a higher priority that decide on it.
         self.outranked: dict[str, set[str]] = defaultdict(set)
 
@@ -116,6 +121,8 @@ class PolicyEvaluator:
                 continue
             if found and policy.priority < found[0].priority:
                 self.outranked[policy.name].add(found[0].name)
+                if image.tag and policy.keeps(image.tag):
+                    self.overruled[image] = policy
                 continue
             if policy.labels:
                 labels = self._facts.labels(image.digest)
@@ -193,6 +200,8 @@ class PolicyEvaluator:
             return kept("has no rule that expires tags" if tag else "does not delete untagged manifests")
         if image.digest in self._used:
             return kept("never expires an image that is in use")
+        if _is_sandbox(self._name):
+            return kept("never expires a pause image, which every Pod needs and none names")
         if holder:
             return kept(f"keeps it with its index, {holder.tag}")
         if tag and not is_orphan and self._is_referrer(image):

@@ -20,6 +20,8 @@ class Tally:
     expired: list[str] = field(default_factory=list)
     # The policies that decide on images which this one selects.
     outranked_by: set[str] = field(default_factory=set)
+    # The images in its keepTags that those remove.
+    overruled: list[str] = field(default_factory=list)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -27,7 +29,12 @@ class Tally:
 
     @property
     def remark(self) -> str:
-        """Why it decides nothing, if so."""
+        """Why it protects less than it seems to, or decides nothing."""
+        if self.overruled:
+            return (
+                f"The policy {self.policy.name} has {first_few(sorted(self.overruled))} in keepTags, to no effect: "
+                f"{first_few(sorted(self.outranked_by))} has a higher priority. Equal priorities add up."
+            )
         if self.matched:
             return ""
         why = (
@@ -94,6 +101,8 @@ class Retention:
                     # What another policy holds back has not expired.
                     if vote.expired and (decision.goes or not vote.goes):
                         self.tallies[vote.policy.name].expired.append(name)
+            if decision.goes and image in evaluator.overruled:
+                self.tallies[evaluator.overruled[image].name].overruled.append(name)
             if decision.doubt:
                 self.doubts.append(f"{name} stays, as {decision.words}.")
 

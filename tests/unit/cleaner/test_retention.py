@@ -199,7 +199,10 @@ def test_a_signature_goes_under_delete_untagged_once_its_subject_is_nowhere_and_
         ({"repositories": ["ci"]}, "'ci/**'"),
         ({"repositories": ["ci/app/**"]}, "'ci/app'"),
         ({"repositories": ["localhost/ci/*"], "keepTags": ["v.*"]}, "'v*'"),
+        ({"keepTags": ["v"]}, "'v*'"),
+        ({"keepTags": ["v1.x"]}, "'v1.*'"),
         ({"keepTags": ["v2.*", "stable"]}, None),
+        ({"keepTags": ["*.*.*", "b2.*", "release"]}, None),
         # A kept tag takes no place of keepLast, so this would save release-1.
         ({"keepTags": ["b.*"]}, "'b*'"),
         ({"repositories": ["ci"], "priority": -1}, None),
@@ -225,6 +228,19 @@ def test_a_policy_that_decides_nothing_is_pointed_out(shelf):
         "low": "top, with a higher priority, takes all that it selects.",
         "far": "it selects no stored image.",
     }
+
+
+def test_a_keep_list_that_is_outranked_is_pointed_out(shelf):
+    for tag, days in ("v1", 9), ("b2", 1):
+        shelf.add(f"app:{tag}", days)
+    assert shelf.going(policy("top", keepLast=1, priority=1), policy("low", keepTags=["v*"])) == {"v1"}
+    assert "has app:v1 in keepTags, to no effect: top has a higher priority" in shelf.retention.tallies["low"].remark
+
+
+def test_no_policy_expires_a_pause_image(shelf):
+    for name in "k8s/pause:a", "rancher/mirrored-pause:b", "pause-arm64:c", "shop/menopause:d", "pause/web:e":
+        shelf.add(name, 9)
+    assert shelf.going(policy("all", ttl="1d")) == {"d", "e"}
 
 
 def test_in_a_profiles_repository_a_policy_or_a_label_only_holds_images_back(shelf):
