@@ -183,14 +183,14 @@ def preview_deletion(invocation: "Invocation", deletion: Deletion, as_if_unused:
     view = _View(cluster)
     view.identify(storage)
     view.deletion = deletion
-    found = preview(storage, view, _options_to_delete(invocation))
+    found = preview(storage, view, _options_to_delete(invocation, deletion))
     names = deletion.names if as_if_unused else ()
     view.narrow(found.plan, [image.repository for name in names if (image := find(found.inventory, name))])
     return found
 
 
 def carry_out(invocation: "Invocation", deletion: Deletion) -> Outcome:
-    return _clean(invocation, partial(_Surroundings, deletion), _options_to_delete(invocation))
+    return _clean(invocation, partial(_Surroundings, deletion), _options_to_delete(invocation, deletion))
 
 
 def delete_untagged(invocation: "Invocation") -> Outcome:
@@ -198,8 +198,8 @@ def delete_untagged(invocation: "Invocation") -> Outcome:
     return _clean(invocation, _UntaggedOnly, Options.of(invocation.config.gc))
 
 
-def _options_to_delete(invocation: "Invocation") -> Options:
-    return replace(Options.of(invocation.config.gc), frees_expired=False, named=True)
+def _options_to_delete(invocation: "Invocation", deletion: Deletion) -> Options:
+    return replace(Options.of(invocation.config.gc), frees_expired=False, by="force" if deletion.force else "name")
 
 
 def _clean(invocation: "Invocation", kind: MakeSurroundings, options: Options) -> Outcome:

@@ -88,7 +88,8 @@ class Outcome:
         names = first_few([image.name for image in self.restored])
         restored = f" Restored from quarantine, as needed: {names}." if names else ""
         if self.error:
-            return f"{self.error}{restored}"
+            freed = f" Before that, the run freed {format_bytes(self.freed)}." if self.freed else ""
+            return f"{self.error}{freed}{restored}"
         text = f"Removed {format_count(len(self.removed), 'image')} and freed {format_bytes(self.freed)}."
         if self.held:
             text += f" {format_bytes(self.held)} is held for undo"

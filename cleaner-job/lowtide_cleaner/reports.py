@@ -9,6 +9,7 @@ from lowtide_cleaner.inventory import Damage
 from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG, UPLOAD
 from lowtide_cleaner.outcome import Outcome, purge_command
 from lowtide_cleaner.planning.plan import Candidate, Plan
+from lowtide_cleaner.quarantine.expiry import TOO_FULL
 from lowtide_cleaner.storage import Capacity
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ def forecast_text(plan: Plan, ahead: "Forecast") -> str:
     """What follows "would remove…"."""
     freed = f"free {format_bytes(plan.bytes - ahead.holds)}"
     if not ahead.seconds:
-        return f"and {freed}."
+        return f"and {freed}." + f" {TOO_FULL}, so nothing is held for undo." * ahead.too_full
     return (
         f"{freed}, and hold {format_bytes(ahead.holds)} for undo for {format_duration(ahead.seconds)}. "
         f"{purge_command()} frees that sooner."

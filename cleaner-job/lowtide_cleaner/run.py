@@ -17,7 +17,7 @@ from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.plan import Plan, make_plan
 from lowtide_cleaner.quarantine import expiry
 from lowtide_cleaner.quarantine.expiry import UndoWindow
-from lowtide_cleaner.quarantine.journal import Commit, Journal
+from lowtide_cleaner.quarantine.journal import Chooser, Commit, Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage import Guard, Storage
@@ -43,8 +43,7 @@ class Options:
     offline: bool = False
     # Whether to free what earlier runs hold past their undo window, if there is room without.
     frees_expired: bool = True
-    # The user named the images, so that no later run brings them back by itself.
-    named: bool = False
+    by: Chooser = "rules"
 
     def cutoff(self, now: int) -> int:
         return now - round(self.min_age * _NANOSECONDS)
@@ -197,7 +196,7 @@ class Run:
         self._surroundings.guard()
 
     def _carry_out(self, plan: Plan, inventory: Inventory, stale: bool) -> None:
-        journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied, self._options.named)
+        journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied, self._options.by)
         sweep = Sweep(journal, inventory, self._surroundings, self._guard, self._lock_guard)
         window = expiry.length_of(self._options.undo_window)
         try:

@@ -102,8 +102,9 @@ def test_auto_frees_the_oldest_first_while_the_volume_is_over_three_quarters_ful
     def mebibytes_freed_and_held(name, size):
         images.write(disk.root, name, images.image(name, size=size << 20))
         images.age(disk.root / "docker", 7200)
-        result = disk.collect("--offline", "--config", tmp_path / "config.yaml").expect(0).json
-        return result["freedBytes"] >> 20, result["heldBytes"] >> 20
+        done = disk.collect("--offline", "--config", tmp_path / "config.yaml").expect(0)
+        assert ("over 75% full" in done.stderr) == bool(done.json["freedBytes"])
+        return done.json["freedBytes"] >> 20, done.json["heldBytes"] >> 20
 
     # Three quarters are 18 MiB, of which the reserve takes one.
     assert mebibytes_freed_and_held("first", 7) == (0, 7)

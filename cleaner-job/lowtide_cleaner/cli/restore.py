@@ -1,16 +1,20 @@
 """`lowtide restore`."""
 
+import logging
 from pathlib import Path
 
 import click
 
+from lowtide.defaults import AUTO
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option, storage_at
 from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.quarantine import reports
+from lowtide_cleaner.quarantine import expiry, reports
 from lowtide_cleaner.quarantine.holdings import Holdings
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
+
+log = logging.getLogger(__name__)
 
 
 @click.command()
@@ -27,6 +31,8 @@ def restore(invocation: Invocation, wanted: tuple[str, ...], only_list: bool, ro
     if only_list:
         found = reports.listing(Holdings(storage, Journal.find_all(storage)), gc.undo_window)
         invocation.show(lambda: found, lambda: reports.listing_text(found))
+        if found["runs"] and gc.undo_window == AUTO and expiry.excess_of(storage, 0) > 0:
+            log.warning("%s, so the next run frees the oldest of these before their time", expiry.TOO_FULL)
         return
     with storage.lock(f"{outcome.holder} (restore)") as guard:
         done = Quarantines(storage, outcome, guard).restore(wanted)

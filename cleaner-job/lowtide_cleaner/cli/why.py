@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from lowtide.errors import ConfigError
 from lowtide_cleaner.answers import reports
 from lowtide_cleaner.answers.causes import Causes
 from lowtide_cleaner.answers.names import find
@@ -24,5 +25,10 @@ def why(invocation: Invocation, image: str, root: Path | None) -> None:
     """
     found, _ = look(invocation, root)
     causes = Causes(found)
-    answers = [causes.explain(name) for name in find(causes, image)]
+    try:
+        answers = [causes.explain(name) for name in find(causes, image)]
+    except ConfigError as error:
+        if not found.forecast.frees_earlier + found.forecast.holds_earlier:
+            raise
+        raise ConfigError(f"{error} If a run has removed it, `lowtide restore --list` may still show it.") from None
     tell(invocation, found, lambda: reports.why_json(answers), lambda: reports.why_text(answers))

@@ -14,6 +14,7 @@ UndoWindow = float | Literal["auto"] | None
 
 AUTO_SECONDS = 3 * 86400.0
 AUTO_MOST_USED = 0.75
+TOO_FULL = f"The volume is over {AUTO_MOST_USED:.0%} full"
 
 
 class Hold(NamedTuple):

@@ -22,12 +22,15 @@ class Forecast(NamedTuple):
     frees_earlier: int = 0
     holds_earlier: int = 0
     restores: tuple[Image, ...] = ()
+    # Whether it would hold them, but for a full volume.
+    too_full: bool = False
 
 
 def forecast(
     storage: Storage, journals: Sequence[Journal], needs: Sequence[Need], plan: Plan, window: UndoWindow, frees: bool
 ) -> Forecast:
     """`frees` says whether the run may free what earlier ones hold."""
+    staying = {run for need in needs if not need.can_be_met for run in need.runs}
     now, needs = time.time(), [need for need in needs if need.can_be_met]
     back = {(part.journal.run, part.number): part.item.size for need in needs for part in need.parts}
     earlier = [
@@ -38,7 +41,7 @@ def forecast(
     uploads, seconds = sum(item.size for item in plan.items if item.kind == UPLOAD), expiry.length_of(window)
     own = Hold("", Commit(now, now + seconds), plan.bytes - uploads)
     excess = expiry.excess_of(storage, sum(len(journal.held()) for journal in journals)) - uploads
-    due = expiry.due([*earlier, own] if frees else [own], window, now, excess)
+    due = expiry.due([*(hold for hold in earlier if frees and hold.run not in staying), own], window, now, excess)
     is_held = bool(plan.items) and own.run not in due
     return Forecast(
         own.bytes if is_held else 0,
@@ -46,4 +49,5 @@ def forecast(
         sum(hold.bytes for hold in earlier if hold.run in due),
         sum(hold.bytes for hold in earlier if hold.run not in due),
         tuple(restoring.without_parts(need.image for need in needs)),
+        bool(seconds and own.run in due),
     )

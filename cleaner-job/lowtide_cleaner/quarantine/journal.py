@@ -6,7 +6,7 @@ it is forward.
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from lowtide.image_names import is_repository
 from lowtide_cleaner import layout, records
@@ -19,6 +19,9 @@ RUNS = f"{layout.OWN}/runs"
 _JOURNAL, _COMMIT = "journal.json.gz", "commit.json"
 _ITEM_TYPES = [str, str, str, int, str, int]
 
+# What chose the images: profiles and policies, `lowtide delete`, or `lowtide delete --force`.
+Chooser = Literal["rules", "name", "force"]
+
 
 @dataclass(frozen=True)
 class Commit:
@@ -29,10 +32,10 @@ class Commit:
 
 
 class Journal:
-    """`named` says that the user named these images, as with `lowtide delete`."""
-
-    def __init__(self, storage: Storage, run: str, items: list[Item], emptied: list[str], named: bool = False) -> None:
-        self.storage, self.run, self.items, self.emptied, self.named = storage, run, items, emptied, named
+    def __init__(
+        self, storage: Storage, run: str, items: list[Item], emptied: list[str], by: Chooser = "rules"
+    ) -> None:
+        self.storage, self.run, self.items, self.emptied, self.by = storage, run, items, emptied, by
         self.quarantine = storage.quarantine(f"{RUNS}/{run}/quarantine")
         self.commit: Commit | None = None
 
@@ -51,7 +54,9 @@ class Journal:
         if not all(map(_is_item, record["items"])) or not all(map(_is_repository, record["emptied"])):
             raise records.unreadable(storage, path)
         items = [Item(*fields) for fields in record["items"]]
-        journal = cls(storage, run, items, record["emptied"], bool(record.get("named")))
+        if (by := record.get("by", "rules")) not in get_args(Chooser):
+            raise records.unreadable(storage, path)
+        journal = cls(storage, run, items, record["emptied"], by)
         if max(journal.quarantine.contents(), default=-1) >= len(journal.items):
             raise records.unreadable(storage, path)
         if commit := records.read_record(storage, journal._path(_COMMIT), time=(int, float), keepUntil=(int, float)):
@@ -64,7 +69,7 @@ class Journal:
         return self.commit is not None and self.commit.keep_until > self.commit.time
 
     def write(self) -> None:
-        record = {"items": self.items, "emptied": self.emptied, "named": self.named}
+        record = {"items": self.items, "emptied": self.emptied, "by": self.by}
         records.write_record(self.storage, self._path(_JOURNAL), record)
 
     def select(self, numbers: set[int]) -> dict[int, Item]:

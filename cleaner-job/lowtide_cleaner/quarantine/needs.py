@@ -14,7 +14,7 @@ from lowtide_cleaner.quarantine.holdings import Holdings, Image, Key, Part
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
 
-IN_USE, BROKEN = "is in use", "is broken"
+IN_USE, BROKEN, DELETED = "is in use", "is broken", "was deleted by name, but is in use"
 
 
 class Need(NamedTuple):
@@ -28,18 +28,18 @@ class Need(NamedTuple):
     @property
     def can_be_met(self) -> bool:
         """A broken image gets whatever is held of it. Any other comes back whole or not at all."""
-        return self.why == BROKEN or not self.lacks
+        return self.why == BROKEN or (self.why == IN_USE and not self.lacks)
 
     @property
     def runs(self) -> set[str]:
         return {part.journal.run for part in self.parts}
 
 
-def held_tags(journals: Sequence[Journal], deleted_too: bool = False) -> dict[str, set[str]]:
-    """By repository. Those that `lowtide delete` took come back only by `restore`."""
+def held_tags(journals: Sequence[Journal], forced_too: bool = False) -> dict[str, set[str]]:
+    """By repository. Whoever gave `lowtide delete --force` has said that no use counts."""
     tags = defaultdict(set)
     for journal in journals:
-        for item in journal.held().values() if deleted_too or not journal.named else ():
+        for item in journal.held().values() if forced_too or journal.by != "force" else ():
             if item.kind == TAG and item.mtime != HOLLOW:
                 tags[item.repository].add(item.name)
     return dict(tags)
@@ -56,13 +56,14 @@ def find_needs(storage: Storage, journals: Sequence[Journal], inventory: Invento
     if not wanted and not broken:
         return []
     holdings, needs = Holdings(storage, journals, inventory), []
+    deletions = {journal.run for journal in journals if journal.by == "name"}
     for image, item in wanted:
         if item.kind == LAYER:
             parts, lost = holdings.parts_of_layer(image)
         else:
             parts, lost = holdings.parts_of(image)
             parts += filter(None, [holdings.tag_of(image)])
-        needs.append(Need(image, IN_USE, parts, lost))
+        needs.append(Need(image, DELETED if image.run in deletions else IN_USE, parts, lost))
     needs += [Need(image, BROKEN, *holdings.parts_of(image)) for image in broken]
     return [need for need in needs if need.parts]
 
@@ -95,7 +96,7 @@ def _wanted(held: dict[Key, tuple[Journal, Item]], inventory: Inventory, usage: 
         if name in inventory.repositories and (link := inventory.repositories[name].tags.get(tag))
     }
     for (kind, name, _), (journal, item) in held.items():
-        if kind not in (TAG, MANIFEST, LAYER) or item.mtime == HOLLOW or journal.named:
+        if kind not in (TAG, MANIFEST, LAYER) or item.mtime == HOLLOW or journal.by == "force":
             continue
         live = inventory.repositories.get(name) or Repository(name)
         if kind == TAG:

@@ -8,8 +8,9 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from lowtide import defaults
 from lowtide.errors import ConfigError, Refused
-from lowtide.units import format_count
+from lowtide.units import format_bytes, format_count
 from lowtide_cleaner import room, survey
 from lowtide_cleaner.history import History
 from lowtide_cleaner.inventory import Damage, Inventory
@@ -20,7 +21,7 @@ from lowtide_cleaner.quarantine import expiry, restoring
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
 from lowtide_cleaner.quarantine.holdings import Holdings, Image, Part
 from lowtide_cleaner.quarantine.journal import RUNS, Journal
-from lowtide_cleaner.quarantine.needs import BROKEN, IN_USE, Need, find_needs, needed_by_others
+from lowtide_cleaner.quarantine.needs import BROKEN, DELETED, IN_USE, Need, find_needs, needed_by_others
 from lowtide_cleaner.storage import Guard, Storage
 
 log = logging.getLogger(__name__)
@@ -72,6 +73,12 @@ class Quarantines:
     def bring_back(self, inventory: Inventory, usage: Usage) -> bool:
         """Whether it has changed the store."""
         needs = find_needs(self._storage, self.journals, inventory, usage)
+        deleted = restoring.without_parts(need.image for need in needs if need.why == DELETED)
+        for image in deleted:
+            log.warning(
+                "%s %s, so it stays held. Run `lowtide restore %s`, or `lowtide purge --force %s`",
+                *(image.name, DELETED, image.name, image.run),
+            )
         if not (possible := [need for need in needs if need.can_be_met]):
             return False
         images = restoring.without_parts(need.image for need in possible)
@@ -99,7 +106,8 @@ class Quarantines:
         staying = set()
         for need in find_needs(self._storage, self.journals, inventory, usage):
             staying |= need.runs
-            self._outcome.note_damage([_not_restored(need)])
+            if need.why != DELETED:
+                self._outcome.note_damage([_not_restored(need)])
         for journal in self.journals:
             if journal.run not in staying and (refusal := self._doubt_of(journal, inventory, doubt)):
                 log.warning("The quarantine of the run %s stays. %s", journal.run, refusal)
@@ -149,7 +157,7 @@ class Quarantines:
         ):
             if needed := sorted(need.runs & runs):
                 name = need.image.name
-                fix = "Purge that run too, or restore" if need.why not in (IN_USE, BROKEN) else "Restore"
+                fix = "Purge that run too, or restore" if need.why not in (IN_USE, BROKEN, DELETED) else "Restore"
                 raise Refused(
                     "QuarantineNeeded",
                     f"{name} {need.why}, and needs what the run {needed[0]} holds. "
@@ -207,7 +215,18 @@ class Quarantines:
             if need := next((need for need in needs if journal.run in need.runs), None):
                 log.info("The quarantine of the run %s stays: %s %s", journal.run, need.image.name, need.why)
             else:
+                self._warn_if_early(journal)
                 self._purge(journal)
+
+    def _warn_if_early(self, journal: Journal) -> None:
+        if (
+            self._window == defaults.AUTO
+            and journal.is_hold
+            and journal.commit
+            and journal.commit.keep_until > self._now
+        ):
+            size = format_bytes(journal.held_bytes())
+            log.warning("%s, so the run %s can't be undone: freeing its %s now", expiry.TOO_FULL, journal.run, size)
 
     def _purge(self, journal: Journal) -> None:
         freed, damage = journal.purge(self._guard)

@@ -39,7 +39,7 @@ def listing(holdings: Holdings, window: UndoWindow) -> dict[str, Any]:
 
 def listing_text(found: dict[str, Any]) -> str:
     if not found["runs"]:
-        return "Nothing is held. Runs hold what they remove only for gc.undoWindow."
+        return "Nothing is held. Runs hold what they remove for gc.undoWindow, by default while there is room."
     runs = [
         (run["run"], format_bytes(run["heldBytes"]), run["keepUntil"])
         if run["committed"]
@@ -109,8 +109,8 @@ def _restoration_message(done: Restoration, gc: GcConfig) -> str:
     text += f"Restored {format_count(len(done.images), 'image')} ({format_bytes(done.restored)})."
     if done.images:
         text += (
-            f" After keepAfterUse ({format_duration(gc.keep_after_use)}), or in a profile's repositories minAge "
-            f"({format_duration(gc.min_age)}), a run removes again what nothing refers to."
+            f" If nothing refers to them, a policy removes them again after its unusedFor, or else keepAfterUse "
+            f"({format_duration(gc.keep_after_use)}), and a profile after minAge ({format_duration(gc.min_age)})."
         )
     return text + _still_held(done.held)
 

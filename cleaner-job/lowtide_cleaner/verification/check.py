@@ -80,7 +80,7 @@ class Verification:
     def _look(self) -> Findings:
         inventory = survey.survey(self._storage)
         journals = self._journals()
-        usage, expected = self._read_cluster(inventory, held_tags(journals, deleted_too=True))
+        usage, expected = self._read_cluster(inventory, held_tags(journals, forced_too=True))
         expected = _held_and_used(journals, usage) | expected
         survey.read_named_blobs(inventory, list(usage.digests), self._storage.read_blobs)
         known = inventory.repositories.keys() | {reference.repository for reference in expected}

@@ -11,7 +11,7 @@ from lowtide_cleaner.verification.expectations import Expectations, Reference
 
 
 def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Usage, dict[Reference, list[Use]]]:
-    expectations = Expectations(cluster.config.registry.url, cluster.profiles)
+    expectations = Expectations(cluster.config.registry.url, cluster.profiles, inventory.repositories)
 
     def expect(source: Source, obj: Object) -> None:
         # Any other kind may name an image that is yet to be built. In another cluster, a host's name means another.

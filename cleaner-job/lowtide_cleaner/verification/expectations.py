@@ -5,7 +5,7 @@ A run keeps whatever might be a reference. Calling an image missing takes the op
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -37,7 +37,8 @@ class Reference(NamedTuple):
 
 
 class Expectations:
-    def __init__(self, url: str | None, profiles: Sequence[Profile]) -> None:
+    def __init__(self, url: str | None, profiles: Sequence[Profile], stored: Container[str] = ()) -> None:
+        self._stored = stored
         self._host = _plain(urlsplit(url).netloc) if url else None
         # A pattern that starts with a wildcard fits other registries' images as well.
         globs = [glob for profile in profiles for glob in profile.repositories if glob[:1].isalnum()]
@@ -56,19 +57,21 @@ class Expectations:
         if obj["metadata"].get("deletionTimestamp") or status.get("phase") in ("Failed", "Succeeded"):
             return
         user, spent = Owner.of(kind_name, obj), spent_references(kinds, obj)
+        waiting = _failing_pulls(status) if kind_name == "Pod" else set()
         # Annotations quote earlier versions, and a Pod's status may give any name that the node knows its image by.
         for key in obj.keys() - ({"metadata"} if kinds else {"metadata", "status"}):
             for path, text in _image_fields(key, obj[key]):
-                if text not in spent and (reference := self._parse(text, path)):
+                if text not in spent and (reference := self._parse(text, path, text in waiting)):
                     uses = self._uses[reference]
                     if len(uses) < MAX_USERS and all(use.user != user for use in uses):
                         uses.append(Use(user, path))
 
-    def _parse(self, text: str, path: str) -> Reference | None:
+    def _parse(self, text: str, path: str, fails_to_pull: bool) -> Reference | None:
         if not (match := _REFERENCE(text)) or not is_repository(match[2]):
             return None
         host, repository, tag, digest = match.groups()
-        if _plain(host) != self._host and not self._is_managed(repository):
+        is_ours = _plain(host) == self._host or self._is_managed(repository)
+        if not is_ours and not (fails_to_pull and repository in self._stored):
             return None
         if digest:
             return Reference(repository, None, digest)
@@ -78,6 +81,16 @@ class Expectations:
 def _is_importing(kind: Kind, obj: Object) -> bool:
     unsettled = kind.postpone and kind.postpone.when(obj) and not kind.postpone.settled(obj)
     return bool(unsettled or is_postponed(obj) or any(busy and busy(obj) for busy in (kind.provisioning, kind.idle)))
+
+
+def _failing_pulls(status: Object) -> set[str]:
+    """A Pod that can't pull from a repository which is stored here likely means this registry, by whatever host."""
+    return {
+        container["image"]
+        for key in ("initContainerStatuses", "containerStatuses")
+        for container in status.get(key) or ()
+        if container.get("state", {}).get("waiting", {}).get("reason") in ("ErrImagePull", "ImagePullBackOff")
+    }
 
 
 def _image_fields(path: str, value: Any) -> Iterator[tuple[str, str]]:

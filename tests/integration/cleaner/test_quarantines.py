@@ -81,6 +81,20 @@ def test_what_was_deleted_by_name_comes_back_only_by_restore(api, registry, lowt
     images.assert_pulls(registry, "ci/app:old", SIGNED)
 
 
+@on_both
+def test_a_deleted_image_that_comes_into_use_stays_held(api, registry, lowtide, collect):
+    held = lowtide("delete", "--yes", "ci/app:old", "-o", "json").expect(0).json["heldBytes"]
+    end_undo_window(registry)
+    api.create(pod("waiting", "registry.invalid/ci/app:old"))
+
+    done = lowtide("gc", "auto-cleanup", "-o", "json").expect(0)
+
+    assert (done.json["restored"], done.json["heldBytes"]) == ([], held)
+    assert "`lowtide restore ci/app:old`" in done.stderr
+    assert "ci/app:old was deleted by name, but is in use" in lowtide("purge", "--yes").expect(3).stderr
+    assert "`lowtide restore --list`" in lowtide("why", "ci/app:old").expect(2).stderr
+
+
 def test_nothing_is_purged_where_there_is_no_telling(api, cluster, registry, lowtide, collect):
     held = collect()["heldBytes"]
     end_undo_window(registry)

@@ -60,14 +60,14 @@ def runs(cluster, registry, collect):
     return first["run"], second["run"]
 
 
-def test_an_image_comes_back_whole_from_two_runs_and_counts_as_new(registry, lowtide, local, collect, runs):
+def test_an_image_comes_back_whole_from_two_runs_and_counts_as_used(registry, lowtide, local, collect, runs):
     listed = local("restore", "--list")["images"]
     assert [(each["run"], each["repository"], each["whole"]) for each in listed] == [
         (runs[1], "cvi/other", True),
         (runs[0], "cvi/app", True),
     ]
     assert APP in lowtide("restore", "--list").expect(0).stdout
-    assert "a run removes again" in lowtide("restore", runs[0]).expect(0).stdout
+    assert "a policy removes them again" in lowtide("restore", runs[0]).expect(0).stdout
     images.assert_gone(registry, OTHER)
     assert collect(min_age="1h")["removed"] == []
     held = local("restore", "--list")["heldBytes"]

@@ -8,6 +8,17 @@ from testbed.objects import image_of, pod, virtual_image
 APP = images.image("app", layers=2)
 
 
+def test_a_pod_that_cannot_pull_from_a_stored_repository_misses_its_image_under_any_host(api, registry, lowtide):
+    images.push(registry, "app:v1", APP)
+    for name, image in ("ours", "outside.invalid/app:v2"), ("foreign", "outside.invalid/other:v2"):
+        state = {"name": "main", "image": image, "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+        api.put_status(api.create(pod(name, image)), {"containerStatuses": [state]})
+
+    [missing] = lowtide("verify", "-o", "json").expect(4).json["missing"]
+
+    assert missing["users"][0]["name"] == "ours"
+
+
 def test_it_names_broken_and_missing_images_with_their_users_and_no_others(api, registry, lowtide):
     images.push(registry, "app:v1", APP)
     pinned = images.push(registry, "pinned", untagged := images.image("pinned"))
