@@ -70,6 +70,12 @@ class Mentions:
         for name in self.__slots__:
             getattr(self, name).update(getattr(other, name))
 
+    def frozen(self) -> "Mentions":
+        """Turns the sets into tuples, for a cache. Empty sets alone would take 2 kB for each string."""
+        for name in self.__slots__:
+            setattr(self, name, tuple(getattr(self, name)))
+        return self
+
 
 _NOTHING = Mentions()
 
@@ -109,7 +115,7 @@ class Scanner:
         digest = hashlib.sha256(text.encode(errors="replace")).digest() if len(text) > _CACHED_LENGTH else None
         if digest and (mentions := self._known_long.get((digest, role))) is not None:
             return mentions
-        mentions = self._read(text, role, unpacker, depth) or _NOTHING
+        mentions = self._read(text, role, unpacker, depth).frozen() or _NOTHING
         if not unpacker.complete:
             return mentions
         if digest:
