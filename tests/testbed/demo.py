@@ -99,7 +99,6 @@ class Demo:
         self.slow = cluster_virtual_image("fedora")
         self.tell.create("slow.yaml", self.slow)
         self.controller.wait_until_held(self.slow)
-        self.blobs_before = images.stored_blobs(self.registry.root)
         self.tell.prompt("lowtide gc auto-cleanup &")
         self.cleaner = self.lowtide.start("gc", "auto-cleanup", env={"COLUMNS": 120})
         self.cleaner.wait_until(lambda: "fedora" in self.cleaner.output, "the run names what it waits for")
@@ -124,7 +123,7 @@ class Demo:
 
     def finish_the_run(self):
         self.tell.chapter("Space is freed")
-        self.tell.say("The slow import ends. The run moves the garbage aside, lets work resume, checks, and purges.")
+        self.tell.say("The slow import ends. The run moves the garbage aside, lets work resume, and checks.")
         self.controller.release("fedora")
         result = self.cleaner.result().expect(0)
         self.tell.prompt("fg")
@@ -132,9 +131,15 @@ class Demo:
         self.tell.quote(result.stdout)
         self.tell.run("kubectl get cleanupruns -n lowtide")
         [record] = self.api.list("CleanupRun")
-        left = images.stored_blobs(self.registry.root)
-        freed = sum(size for digest, size in self.blobs_before.items() if digest not in left)
         self.tell.check(record["status"]["phase"] == "Succeeded" and not phase(self.cluster), "The Lease is free.")
+        self.tell.say(
+            "While there is room, a run holds what it removes for three days. The demo doesn't wait for that."
+        )
+        self.tell.run("lowtide restore --list")
+        self.tell.prompt("lowtide purge --yes")
+        purged = self.lowtide("purge", "--yes", "-o", "json").expect(0).json
+        self.tell.quote(purged["message"])
+        freed = record["status"]["freedBytes"] + purged["freedBytes"]
         self.tell.check(0 < freed == self.predicted, f"{freed:,} bytes of blobs are gone, just as predicted.")
 
     def resume(self):
