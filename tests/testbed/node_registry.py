@@ -72,8 +72,10 @@ class DeployedRegistry:
             return None
 
     def request(self, method, path, body=None, headers=None, timeout=30):
-        # A new connection each time, as the Pod behind the Service changes.
-        with urllib3.PoolManager(timeout=timeout, retries=False) as http:
+        # A new connection each time, as the Pod behind the Service changes. The node may still route a source port
+        # that was used lately to the old Pod, so a connection that gets no answer is tried again from another.
+        retries = urllib3.Retry(total=None, connect=3, read=False, other=0, redirect=False)
+        with urllib3.PoolManager(timeout=urllib3.Timeout(connect=2, read=timeout), retries=retries) as http:
             return http.request(method, self.url + path.removeprefix(self.url), body=body, headers=headers)
 
     def crane(self, *args):
