@@ -23,6 +23,11 @@ def test_each_spelling_keeps_its_tags_and_no_others(repository):
     assert {tag for tag in found_in(spec) if tag[1] in TAGS} == {(repository, tag) for tag in tags.split()}
 
 
+def test_a_folder_counts_though_a_repository_has_its_name():
+    stored = dict.fromkeys(["istio/proxy", "charts/istio"], ("1.0.0", "2.0.0"))
+    assert ("istio/proxy", "1.0.0") in found_in({"hub": "registry.invalid/istio", "tag": "1.0.0"}, stored=stored)
+
+
 def test_a_name_pairs_only_within_its_object():
     assert not found_in({"name": "shop"}, {"version": "1.0.0"})
 

@@ -215,7 +215,7 @@ class Scanner:
                 found.sure_names.add(path)
             if role == CHART:
                 found.charts.add(path)
-        elif role == IMAGE and self._stored.repositories_in(path):
+        if role == IMAGE and self._stored.repositories_in(path):
             found.folders.add(path)
 
     def _read_value(self, found: Mentions, text: str, role: int) -> None:
