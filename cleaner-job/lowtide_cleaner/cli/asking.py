@@ -36,7 +36,7 @@ def tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, An
     warnings = list(found.warnings)
     if found.plan.damage:
         warnings.append("The store has damage, so sizes may be too small. `lowtide verify` names it.")
-    if held := found.forecast.frees_earlier + found.forecast.holds_earlier:
+    if held := found.forecast.earlier:
         warnings.append(f"Another {format_bytes(held)} is held in quarantine. `lowtide restore --list` shows it.")
     if not sees_cluster(found):
         warnings.append("Without a cluster, Lowtide can't see what uses an image, nor which rules apply.")

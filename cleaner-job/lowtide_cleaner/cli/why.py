@@ -28,7 +28,7 @@ def why(invocation: Invocation, image: str, root: Path | None) -> None:
     try:
         answers = [causes.explain(name) for name in find(causes, image)]
     except ConfigError as error:
-        if not found.forecast.frees_earlier + found.forecast.holds_earlier:
+        if not found.forecast.earlier:
             raise
         raise ConfigError(f"{error} If a run has removed it, `lowtide restore --list` may still show it.") from None
     tell(invocation, found, lambda: reports.why_json(answers), lambda: reports.why_text(answers))

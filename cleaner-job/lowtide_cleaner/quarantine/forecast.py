@@ -25,6 +25,11 @@ class Forecast(NamedTuple):
     # Whether it would hold them, but for a full volume.
     too_full: bool = False
 
+    @property
+    def earlier(self) -> int:
+        """What earlier runs hold now, but for what would be restored."""
+        return self.frees_earlier + self.holds_earlier
+
 
 def forecast(
     storage: Storage, journals: Sequence[Journal], needs: Sequence[Need], plan: Plan, window: UndoWindow, frees: bool

@@ -78,16 +78,14 @@ class References:
         versions = _first_fields(found, "versions") if folders else {}
         for folder, where in folders.items():
             for name in self._stored.repositories_in(folder):
-                tags = self._stored.tags_of(name)
-                yield from ((tag, (where, versions[value])) for value in versions.keys() & tags for tag in tags[value])
+                yield from ((tag, (where, field)) for tag, field in self._tags_among(name, versions))
 
     def _filled_in(self, found: Found, obj: dict[str, Any]) -> Made:
         """A template may take its tag from any field, so here even a plain number counts."""
         if templated := _first_fields(found, "templated"):
             numbers = set(_NUMBERS(json.dumps(obj).replace("\\n", " ")))
             for name, where in templated.items():
-                tags = self._stored.tags_of(name)
-                yield from ((tag, (where,)) for number in numbers & tags.keys() for tag in tags[number])
+                yield from ((tag, (where,)) for tag, _ in self._tags_among(name, dict.fromkeys(numbers, where)))
 
     def _split(self, found: Found, names: dict[str, Field], ranges: dict[str, Field]) -> Made:
         """The images that a name in one field and a version in another make."""
@@ -95,8 +93,7 @@ class References:
         sure, charts = _first_fields(found, "sure_names"), _first_fields(found, "charts")
         anything = words | versions
         for name, where in (names | sure).items():
-            tags, values = self._stored.tags_of(name), anything if name in sure else versions
-            made = [(tag, values[value]) for value in values.keys() & tags.keys() for tag in tags[value]]
+            tags, made = self._stored.tags_of(name), self._tags_among(name, anything if name in sure else versions)
             for variant in self._stored.variants.intersection(words):
                 made += [
                     (tag, field) for value, field in versions.items() for tag in tags.get(f"{value}-{variant}", ())
@@ -105,6 +102,11 @@ class References:
             if name in charts and not made:
                 made = [(tag, where) for tag in self._stored.highest(name, "*")]
             yield from ((tag, (where, field)) for tag, field in made)
+
+    def _tags_among(self, name: str, values: dict[str, Field]) -> list[tuple[Tag, Field]]:
+        """The tags of `name` that are among the values, each with the field that has it."""
+        tags = self._stored.tags_of(name)
+        return [(tag, values[value]) for value in values.keys() & tags.keys() for tag in tags[value]]
 
 
 def _first_fields(found: Found, what: str) -> dict[str, Field]:

@@ -98,11 +98,14 @@ class StoredNames:
     def _exists(self, repository: str) -> bool:
         return repository in self._stored or repository in self._held
 
+    def _stored_or_held(self, repository: str) -> set[str]:
+        return {*self._stored.get(repository, ()), *self._held.get(repository, ())}
+
     def _tags_of(self, path: str) -> dict[str, list[Tag]]:
         """Those of the repositories that `path` may mean, by their plain version."""
         found = defaultdict(list)
         for name in self.named_by(path):
-            for tag in {*self._stored.get(name, ()), *self._held.get(name, ())}:
+            for tag in self._stored_or_held(name):
                 found[plain_version(tag)].append((name, tag))
         return dict(found)
 
@@ -121,5 +124,5 @@ class StoredNames:
 
     def _read_versions(self, name: str) -> list[tuple[Version, str]]:
         """The highest first."""
-        tags = {*self._stored.get(name, ()), *self._held.get(name, ())}
+        tags = self._stored_or_held(name)
         return sorted(((version, tag) for tag in tags if (version := parse_version(tag))), reverse=True)
