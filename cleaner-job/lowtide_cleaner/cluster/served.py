@@ -35,7 +35,7 @@ class Served:
     def listable(self, is_ignored: Callable[[str], bool]) -> Listable:
         """Each kind once, in the version that the cluster prefers. `is_ignored` gets PLURAL.GROUP and *.GROUP."""
         groups = {group: versions for group, versions in self._groups().items() if not is_ignored(f"*.{group}")}
-        asked = {each: in_background(partial(self._entries, each)) for versions in groups.values() for each in versions}
+        asked = {each: in_background(partial(self._listed, each)) for versions in groups.values() for each in versions}
         kinds: dict[str, Resource] = {}
         silent = {}
         for group, versions in groups.items():
@@ -71,6 +71,16 @@ class Served:
             group["name"]: [entry["groupVersion"] for entry in group["versions"]] for group in listing["groups"]
         }
 
+    def _listed(self, version: str) -> dict[str, Object]:
+        """For a version that the server has just named. No answer for it is no sign that it has no objects."""
+        if not self._get(_path_of(version)):
+            raise ApiError(404, f"The API server lists {version}, but does not say which kinds it has. Run again.")
+        return self._entries(version)
+
     def _entries(self, version: str) -> dict[str, Object]:
-        listing = self._get(f"/{'apis' if '/' in version else 'api'}/{version}") or {}
+        listing = self._get(_path_of(version)) or {}
         return {entry["name"]: entry for entry in listing.get("resources") or ()}
+
+
+def _path_of(version: str) -> str:
+    return f"/{'apis' if '/' in version else 'api'}/{version}"

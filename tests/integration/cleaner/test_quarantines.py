@@ -95,6 +95,12 @@ def test_a_deleted_image_that_comes_into_use_stays_held(api, registry, lowtide, 
     assert "`lowtide restore --list`" in lowtide("why", "ci/app:old").expect(2).stderr
 
 
+def test_a_listed_group_that_is_not_found_is_not_an_empty_one(registry, collect, proxy):
+    proxy.fail(r"/apis/networking\.k8s\.io/v1$", status=404, times=None)
+    assert collect(3, kubeconfig=proxy.kubeconfig)["reason"] == "ClusterUnreadable"
+    images.assert_pulls(registry, "ci/app:old")
+
+
 def test_nothing_is_purged_where_there_is_no_telling(api, cluster, registry, lowtide, collect):
     held = collect()["heldBytes"]
     end_undo_window(registry)
