@@ -1,10 +1,9 @@
 """Reading a store: its links, then the manifests behind them."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
 
-from lowtide_cleaner import manifests, second_core
+from lowtide_cleaner import manifests
 from lowtide_cleaner.inventory import EMPTY_LINK, Inventory
 from lowtide_cleaner.manifests import MAX_INDEX_DEPTH, MAX_MANIFEST_BYTES, Manifest, Unreadable
 from lowtide_cleaner.progress import progress
@@ -13,7 +12,6 @@ from lowtide_cleaner.storage import Storage
 ReadBlobs = Callable[[Collection[str], int], Iterator[tuple[str, bytes | OSError]]]
 # Far longer than the registry takes between truncating a link and writing it.
 _REWRITE_SECONDS = 0.05
-_WORTH_SHARING = 1000
 
 
 def scan(storage: Storage) -> Inventory:
@@ -36,16 +34,16 @@ def survey(storage: Storage, known: Inventory | None = None) -> Inventory:
     inventory = scan(storage)
     if known:
         inventory.manifests = known.manifests
-    read_manifests(inventory, storage.read_blobs, storage.is_local)
+    read_manifests(inventory, storage.read_blobs)
     return inventory
 
 
-def read_manifests(inventory: Inventory, read: ReadBlobs, may_fork: bool = False) -> None:
+def read_manifests(inventory: Inventory, read: ReadBlobs) -> None:
     """Every manifest that is linked or tagged, and their children at any depth."""
     wanted: set[str] = set()
     for repository in inventory.repositories.values():
         wanted |= repository.manifest_digests()
-    _read_with_children(inventory, wanted, read, may_fork)
+    _read_with_children(inventory, wanted, read)
 
 
 def read_named_blobs(inventory: Inventory, digests: Iterable[str], read: ReadBlobs) -> None:
@@ -57,24 +55,18 @@ def read_named_blobs(inventory: Inventory, digests: Iterable[str], read: ReadBlo
             del inventory.unreadable[digest]
 
 
-def _read_with_children(inventory: Inventory, wanted: set[str], read: ReadBlobs, may_fork: bool = False) -> None:
-    def parsed(digests: Sequence[str]) -> Iterator[tuple[str, bool, tuple[Any, ...]]]:
-        for digest, data in read(digests, MAX_MANIFEST_BYTES + 1):
-            found = _parse(digest, data)
-            yield digest, isinstance(found, Manifest), tuple(found)
-
+def _read_with_children(inventory: Inventory, wanted: set[str], read: ReadBlobs) -> None:
     level, seen = wanted, set(wanted)
     while level:
         unread = [digest for digest in level if digest not in inventory.manifests]
         with progress("Reading manifests", len(unread)) as advance:
-            results = second_core.share(parsed, unread, _WORTH_SHARING) if may_fork else parsed(unread)
-            for digest, readable, fields in results:
-                if readable:
-                    inventory.manifests[digest] = Manifest(*fields)
+            for digest, data in read(unread, MAX_MANIFEST_BYTES + 1):
+                if isinstance(found := _parse(digest, data), Manifest):
+                    inventory.manifests[digest] = found
                 else:
-                    inventory.unreadable[digest] = Unreadable(*fields)
+                    inventory.unreadable[digest] = found
                 advance(1)
-        level = {child for digest in level if (found := inventory.manifests.get(digest)) for child in found.children}
+        level = {child for digest in level if (known := inventory.manifests.get(digest)) for child in known.children}
         level -= seen
         seen |= level
     _flag_deep_indexes(inventory, seen)

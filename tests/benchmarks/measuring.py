@@ -47,7 +47,7 @@ def remove(folder):
 
 
 def measure(*command, env=None):
-    """Runs a command, which must succeed. Its memory is the most that it and a worker hold at one time."""
+    """Runs a command, which must succeed. Its memory is its peak resident set."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         variables = os.environ | {name: str(value) for name, value in (env or {}).items()}
         started = time.perf_counter()
@@ -68,18 +68,11 @@ def _watch(process, samples):
     deadline = time.monotonic() + TIMEOUT
     while process.returncode is None:
         with contextlib.suppress(OSError):
-            samples.append(_kibibytes(process.pid, "status", "VmHWM"))
-            # A forked worker shares every page that neither process has written since.
-            children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-            workers = sum(_kibibytes(child, "smaps_rollup", "Private_Dirty") for child in children)
-            samples.append(workers + _kibibytes(process.pid, "status", "VmRSS"))
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            samples += map(int, status.partition("VmHWM:")[2].split()[:1])
         if time.monotonic() > deadline:
             process.kill()
         time.sleep(0.05)
-
-
-def _kibibytes(pid, file, field):
-    return sum(map(int, Path(f"/proc/{pid}/{file}").read_text().partition(f"{field}:")[2].split()[:1]))
 
 
 def stock(storage, folder):

@@ -67,8 +67,6 @@ class Storage(Protocol):
     location: str
     # Whether it can rename, which takes along what a racing push writes.
     renames: bool
-    # Whether reading it needs no connection, so that a forked process can.
-    is_local: bool
 
     @property
     def keeps_deleted(self) -> bool:

@@ -37,7 +37,7 @@ _FIXED_FOLDERS = (
 
 
 class FilesystemStorage:
-    renames, is_local, keeps_deleted = True, True, False
+    renames, keeps_deleted = True, False
 
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)

@@ -3,11 +3,11 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from sys import intern
 
 from lowtide.image_names import is_digest, is_tag
-from lowtide_cleaner import layout, second_core
+from lowtide_cleaner import layout
 from lowtide_cleaner.inventory import Inventory, Link, Repository, Stat
 from lowtide_cleaner.layout import FOLDERS, LAYER, MANIFEST, TAG, UPLOAD
 from lowtide_cleaner.model.inventory_builder import MAX_LINK_BYTES, InventoryBuilder, names_itself, parse_link
@@ -19,10 +19,6 @@ _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _KNOWN_FILES = ("link", "data", "startedat")
 _KNOWN_FOLDERS = ("current", "index", "hashstates", *layout.ALGORITHMS)
 _PARTS = {"_manifests", "_layers", "_uploads"}
-_WORTH_SHARING = 32
-
-# A repository's tags, with their targets and times, and the times of its manifest links and its layer links.
-_Links = tuple[dict[str, tuple[str, int]], dict[str, int], dict[str, int]]
 
 
 def read_file(path: str, limit: int) -> tuple[bytes, os.stat_result]:
@@ -68,61 +64,6 @@ def is_known(entry: os.DirEntry[str]) -> bool:
     return known and entry.is_file(follow_symlinks=False)
 
 
-class _Unusual(Exception):
-    pass
-
-
-def _skim(folders: Iterable[str]) -> Iterator[tuple[str, _Links | None]]:
-    """The quick way through a repository that holds only sound links. Any other gets None, and is left to `Walk`."""
-    for folder in folders:
-        try:
-            yield folder, _sound_links(folder)
-        except (_Unusual, OSError):
-            yield folder, None
-
-
-def _sound_links(folder: str) -> _Links:
-    parts = _only_folders(folder)
-    if "_uploads" in parts and not _only_folders(f"{folder}/_uploads"):
-        parts.remove("_uploads")
-    if parts != {"_layers", "_manifests"} or _only_folders(f"{folder}/_manifests") != {"revisions", "tags"}:
-        raise _Unusual
-    # In the order of `Walk._repository`.
-    tags = {}
-    for name in _only_folders(f"{folder}/_manifests/tags"):
-        link, problem = read_link(f"{folder}/_manifests/tags/{name}", TAG, name)
-        if problem or not link or not is_tag(name):
-            raise _Unusual
-        tags[name] = link.target, link.mtime
-    if not (manifests := _sound_digest_links(f"{folder}/_manifests/revisions")):
-        raise _Unusual
-    return tags, manifests, _sound_digest_links(f"{folder}/_layers")
-
-
-def _sound_digest_links(folder: str) -> dict[str, int]:
-    if _only_folders(folder) != {"sha256"}:
-        raise _Unusual
-    times = {}
-    for entry in list(os.scandir(f"{folder}/sha256")):
-        digest = intern(f"sha256:{entry.name}")
-        if not entry.is_dir(follow_symlinks=False) or not is_digest(digest):
-            raise _Unusual
-        status = os.lstat(f"{entry.path}/link")
-        if not names_itself(digest, status.st_size) or not stat.S_ISREG(status.st_mode):
-            raise _Unusual
-        times[digest] = status.st_mtime_ns
-    return times
-
-
-def _only_folders(folder: str) -> set[str]:
-    names = set()
-    for entry in list(os.scandir(folder)):
-        if not entry.is_dir(follow_symlinks=False):
-            raise _Unusual
-        names.add(entry.name)
-    return names
-
-
 class Walk:
     def __init__(self, root: str, inventory: Inventory) -> None:
         self._root, self._inventory, self._builder = root, inventory, InventoryBuilder(inventory)
@@ -145,17 +86,11 @@ class Walk:
 
     def repositories(self, advance: Advance) -> None:
         base = f"{self._root}/{layout.REPOSITORIES}"
-        below = [base]
-        while level := below:
-            below = []
-            for folder, links in second_core.share(_skim, level, _WORTH_SHARING):
-                name = folder[len(base) + 1 :]
-                if links:
-                    tags = {tag: Link(*link) for tag, link in links[0].items()}
-                    self._builder.add_repository(Repository(name, tags, links[1], links[2]))
-                else:
-                    below += self._look_into(folder, Repository(name))
-                advance(name in self._inventory.repositories)
+        pending = [base]
+        for folder in pending:
+            name = folder[len(base) + 1 :]
+            pending += self._look_into(folder, Repository(name))
+            advance(name in self._inventory.repositories)
 
     def stat_folder(self, folder: str, repository: Repository | None = None) -> Stat | None:
         """An upload, or a folder that lacks its file. None if it must be left alone."""

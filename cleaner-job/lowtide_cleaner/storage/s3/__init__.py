@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class S3Storage:
-    renames = is_local = False
+    renames = False
 
     def __init__(self, config: S3Config, lock_seconds: float) -> None:
         self._bucket, self._lock_seconds = Bucket(config), lock_seconds
