@@ -4,15 +4,13 @@ import base64
 import json
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Protocol
-from wsgiref.types import StartResponse, WSGIEnvironment
 
 import flask
 import jsonpatch
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from werkzeug.exceptions import BadRequest, HTTPException, RequestEntityTooLarge
-from werkzeug.wsgi import get_input_stream
 
 from lowtide.expressions import ExpressionError
 from lowtide.pages import parse_json
@@ -56,7 +54,8 @@ def create_app(
     is_trusted: Callable[[], bool] = lambda: True,
 ) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
-    reviews: dict[str, Callable[[WSGIEnvironment], Object]] = {}
+    # One byte more, as a body without a stated length is cut off at this size, not refused.
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REVIEW_BYTES + 1
 
     answers = Counter("lowtide_admission_requests", "Reviews answered.", ["webhook", "outcome"], registry=metrics)
     seconds = Histogram(
@@ -71,9 +70,10 @@ def create_app(
         counters = {outcome: answers.labels(name, outcome) for outcome in _OUTCOMES}
         histogram = seconds.labels(name)
 
-        def review(environ: WSGIEnvironment) -> Object:
+        @app.post(f"/{name}", endpoint=name)
+        def review() -> Object:
             """Whatever goes wrong in deciding, the request is admitted as it is."""
-            start, request = time.perf_counter(), _read_request(environ)
+            start, request = time.perf_counter(), _read_request()
             response: Object = {"allowed": True}
             outcome = "error"
             try:
@@ -89,10 +89,6 @@ def create_app(
             counters[outcome].inc()
             histogram.observe(time.perf_counter() - start)
             return {**REVIEW, "response": {"uid": request["uid"], **response}}
-
-        reviews[f"/{name}"] = review
-        # So that Flask can tell a wrong method from a wrong path.
-        app.add_url_rule(f"/{name}", name, methods=["POST"])
 
     route("mutate", decisions.mutate)
     route("validate", decisions.validate)
@@ -113,28 +109,11 @@ def create_app(
         message = f"The review is larger than the limit of {MAX_REVIEW_BYTES >> 20} MiB."
         return {"message": message if oversized else error.description}, error.code or 500
 
-    dispatch = app.wsgi_app
-
-    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        """Reviews go past Flask's routing and contexts, which take as long as all the rest of an answer."""
-        review = reviews.get(environ["PATH_INFO"])
-        if not review or environ["REQUEST_METHOD"] != "POST":
-            return dispatch(environ, start_response)
-        try:
-            body = json.dumps(review(environ)).encode()
-        except HTTPException as error:
-            with app.app_context():
-                return app.make_response(explain(error))(environ, start_response)
-        start_response("200 OK", [("Content-Type", "application/json"), ("Content-Length", str(len(body)))])
-        return [body]
-
-    app.wsgi_app = answer  # type: ignore[method-assign]
     return app
 
 
-def _read_request(environ: WSGIEnvironment) -> Object:
-    # One byte more, as a body without a stated length is cut off at this size, not refused.
-    body = get_input_stream(environ, max_content_length=MAX_REVIEW_BYTES + 1).read()
+def _read_request() -> Object:
+    body = flask.request.get_data()
     if len(body) > MAX_REVIEW_BYTES:
         raise RequestEntityTooLarge
     try:
