@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from lowtide_cleaner import run
-from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.storage import parallel
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.runtime import parallel
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 from testbed import images, objects
 from testbed.inventories import delete_unused, usage_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lowtide.config import StorageConfig
-from lowtide_cleaner.opening import open_storage
+from lowtide_cleaner.storage.opening import open_storage
 from testbed.objects import merged
 from testbed.product import config_for
 from testbed.racing import push, tiny_image

@@ -16,8 +16,8 @@ import yaml
 
 from lowtide.config import StorageConfig
 from lowtide.postponement import NOTICE
-from lowtide_cleaner.opening import open_storage
 from lowtide_cleaner.quarantine.journal import Commit, Journal
+from lowtide_cleaner.storage.opening import open_storage
 from testbed import images, objects
 from testbed.processes import environment
 from testbed.product import LEASE, Result, config_for, phase

@@ -1,15 +1,15 @@
 """Stores as plain data, for tests of the planning that need no disk."""
 
 from lowtide.profiles import Profile
-from lowtide_cleaner import survey
-from lowtide_cleaner.inventory import Inventory, Link, Stat
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.model.inventory import Inventory, Link, Stat
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.planning import brake
 from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import Rules, Verdict
 from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.storage import survey
 from testbed import images, objects
 
 OLD, CUTOFF, YOUNG = 100, 200, 300

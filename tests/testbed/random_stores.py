@@ -2,8 +2,8 @@
 
 from hypothesis import strategies as st
 
-from lowtide_cleaner.run import plan_for, read_store
-from lowtide_cleaner.surroundings import Surroundings
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.run import plan_for, read_store
 from testbed import images
 from testbed.inventories import delete_unused, usage_of
 

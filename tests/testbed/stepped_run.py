@@ -9,10 +9,11 @@ import os
 from collections import Counter
 from itertools import pairwise
 
-from lowtide_cleaner import opening, sweep
 from lowtide_cleaner.cli import main
-from lowtide_cleaner.cluster.surroundings import ClusterView
-from lowtide_cleaner.layout import REMOVAL_ORDER
+from lowtide_cleaner.cluster.usage import ClusterView
+from lowtide_cleaner.gc import sweep
+from lowtide_cleaner.model.layout import REMOVAL_ORDER
+from lowtide_cleaner.storage import opening
 
 LOCKED, PLANNED, SETTLED, LOOKED = "locked", "planned", "settled", "looked"
 MOVES = tuple(f"{kind}s moved" for kind in REMOVAL_ORDER)
@@ -30,8 +31,8 @@ _forks.set_forkserver_preload(
         "pytest",
         "kubernetes",
         "lowtide_cleaner.cli.gc",
-        "lowtide_cleaner.cluster.cleanup",
-        "lowtide_cleaner.opening",
+        "lowtide_cleaner.cli.wiring",
+        "lowtide_cleaner.storage.opening",
         "lowtide_cleaner.storage.s3",
     ]
 )

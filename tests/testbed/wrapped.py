@@ -15,7 +15,7 @@ from typing import NamedTuple
 # Imported once, by the server that forks.
 _PRELOAD = [
     "pytest",
-    *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cluster.cleanup", "opening", "registry", "storage.s3")),
+    *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cli.wiring", "storage.opening", "storage.s3")),
 ]
 _PATIENCE = 120
 
@@ -126,10 +126,11 @@ def skew_clock(seconds):
 
 
 def _main(pipe, args, env, folder, counters, kill_at, skew, seed):
-    from lowtide_cleaner import canary, surroundings
     from lowtide_cleaner.cli import main
-    from lowtide_cleaner.cluster.surroundings import ClusterSurroundings
-    from lowtide_cleaner.surroundings import Surroundings
+    from lowtide_cleaner.cluster.usage import ClusterSurroundings
+    from lowtide_cleaner.gc import ports as surroundings
+    from lowtide_cleaner.gc import preflight as canary
+    from lowtide_cleaner.gc.ports import Surroundings
 
     os.environ.clear()
     os.environ.update(env)

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from lowtide.units import format_bytes
-from lowtide_cleaner.answers.causes import sees_cluster
 from lowtide_cleaner.cli.invocation import Invocation
 from lowtide_cleaner.cli.store import storage_at
+from lowtide_cleaner.explain.causes import sees_cluster
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.preview import Preview, preview
+from lowtide_cleaner.gc.run import Options
 from lowtide_cleaner.planning.rules import manage_nothing
-from lowtide_cleaner.preview import Preview, preview
-from lowtide_cleaner.run import Options
 from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def look(invocation: Invocation, root: Path | None) -> tuple[Preview, Storage]:
     if root:
         options = Options.of(invocation.config.gc) if invocation.has_config else Options()
         return preview(storage, Surroundings(manage_nothing), options), storage
-    from lowtide_cleaner.cluster.cleanup import check_cluster
+    from lowtide_cleaner.cli.wiring import check_cluster
 
     return check_cluster(storage=storage, cluster=invocation.cluster), storage
 

@@ -8,9 +8,9 @@ import click
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import first_few, format_count
-from lowtide_cleaner import reports
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
-from lowtide_cleaner.preview import Preview
+from lowtide_cleaner.gc.preview import Preview
+from lowtide_cleaner.report import runs as reports
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def delete(invocation: Invocation, names: tuple[str, ...], force: bool, yes: boo
 def ask_and_delete(
     invocation: Invocation, names: Sequence[str], force: bool, yes: bool, dry_run: bool = False
 ) -> NoReturn:
-    from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
+    from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
 
     deletion = Deletion(names, force)
     found = preview_deletion(invocation, deletion)

@@ -8,12 +8,12 @@ from functools import partial
 import click
 
 from lowtide.errors import LowtideError
-from lowtide_cleaner import interrupts
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.operate.checks import CHECKS
 from lowtide_cleaner.operate.frames import Splitter
 from lowtide_cleaner.operate.one_off import OneOff
 from lowtide_cleaner.operate.steps import State, Step, attempt
+from lowtide_cleaner.runtime import interrupts
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import click
 from lowtide.errors import Refused
 from lowtide.units import format_bytes
 from lowtide_cleaner import cli
-from lowtide_cleaner.answers import reports
-from lowtide_cleaner.answers.listing import Image, list_images
 from lowtide_cleaner.cli import gc as lowtide_gc
 from lowtide_cleaner.cli.delete import ask_and_delete, force_option, yes_option
 from lowtide_cleaner.cli.invocation import Duration, Group, Invocation, common_options, pass_invocation
-from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.reports import table
+from lowtide_cleaner.explain.listing import Image, list_images
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.report import explain as reports
+from lowtide_cleaner.report.runs import table
 
 _KINDS = {"cvi": "ClusterVirtualImage", "vi": "VirtualImage"}
 Command = Callable[..., Any]
@@ -107,14 +107,14 @@ def auto_cleanup(invocation: Invocation, timeout: float | None) -> None:
 @pass_invocation
 def run(invocation: Invocation) -> None:
     """Free what no tag leads to. Every tagged image stays."""
-    from lowtide_cleaner.deleting import delete_untagged
+    from lowtide_cleaner.delete.deletion import delete_untagged
 
     invocation.conclude(delete_untagged(invocation))
 
 
 def _images(invocation: Invocation, kind: str, name: str | None, namespace: str | None) -> list[Image]:
     """By owner and not by repository, as the platform cuts long names short. Signatures follow their images."""
-    from lowtide_cleaner.cluster.cleanup import check_cluster
+    from lowtide_cleaner.cli.wiring import check_cluster
 
     storage, namespace = invocation.storage, namespace if kind == "vi" else None
     found = [

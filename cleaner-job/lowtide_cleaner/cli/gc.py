@@ -12,18 +12,19 @@ import click
 from lowtide import defaults
 from lowtide.errors import EXIT_DAMAGE
 from lowtide.urls import registry_url
-from lowtide_cleaner import interrupts, records, reports
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, pass_invocation
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.preview import Preview, preview
+from lowtide_cleaner.gc.run import Options, Run
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import delete_untagged as untagged_rule
 from lowtide_cleaner.planning.rules import manage_nothing
-from lowtide_cleaner.preview import Preview, preview
 from lowtide_cleaner.quarantine.forecast import forecast
-from lowtide_cleaner.run import Options, Run
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.report import runs as reports
+from lowtide_cleaner.runtime import interrupts
+from lowtide_cleaner.storage import Storage, records
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +51,14 @@ def gc() -> None:
 def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
     from lowtide.policies import policies_in, read_policy_file
-    from lowtide_cleaner.cluster.cleanup import check_cluster
+    from lowtide_cleaner.cli.wiring import check_cluster
 
     objects = [*sent, *(obj for path in policies for obj in read_policy_file(path))]
     storage = invocation.storage
     previewed = policies_in(invocation.kube.namespace, objects)
     found = check_cluster(invocation.cluster, storage, previewed, sum_by_kind=True)
     if html:
-        from lowtide_cleaner.answers.page import write_page
+        from lowtide_cleaner.report.page import write_page
 
         write_page(html, found, storage)
         if str(html) == "-":
@@ -80,9 +81,9 @@ def auto_cleanup(
     allow_no_repositories: bool,
 ) -> None:
     """Take the Lease, remove what the cluster does not use, and free the space."""
-    from lowtide_cleaner.cluster.cleanup import clean
-    from lowtide_cleaner.cluster.identity import Accepted
-    from lowtide_cleaner.opening import open_registry
+    from lowtide_cleaner.cli.wiring import clean
+    from lowtide_cleaner.cluster.usage.identity import Accepted
+    from lowtide_cleaner.storage.opening import open_registry
 
     if max_delete_percent is not None:
         # It passes the range check, and would then pass the brake.
@@ -142,7 +143,7 @@ def run(
 
     surroundings = Surroundings(judge, confirm=None if yes else ask)
     if url:
-        from lowtide_cleaner.opening import open_registry
+        from lowtide_cleaner.storage.opening import open_registry
 
         try:
             registry = open_registry(invocation.config.registry, registry_url(url))
@@ -165,7 +166,7 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
         return FilesystemStorage(root)
     if root or not (registry_config or invocation.has_config):
         raise click.UsageError("Give either --root or --registry-config.")
-    from lowtide_cleaner.opening import open_storage, storage_of_registry
+    from lowtide_cleaner.storage.opening import open_storage, storage_of_registry
 
     if registry_config:
         return open_storage(storage_of_registry(registry_config), invocation.config.gc.lease_duration)

@@ -16,8 +16,8 @@ import click
 from lowtide import logs
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import parse_duration
-from lowtide_cleaner import reports
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.report import runs as reports
 
 if TYPE_CHECKING:
     from lowtide.config import Config
@@ -101,7 +101,7 @@ class Invocation:
 
     @cached_property
     def storage(self) -> "Storage":
-        from lowtide_cleaner.opening import open_storage
+        from lowtide_cleaner.storage.opening import open_storage
 
         return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
 

@@ -11,8 +11,8 @@ from lowtide.units import format_count
 from lowtide_cleaner.cli.invocation import Invocation, _tell, common_options, confirm, pass_invocation
 from lowtide_cleaner.kits import images
 from lowtide_cleaner.kits.pruning import Pruning, stopped
-from lowtide_cleaner.kits.reports import Report
 from lowtide_cleaner.operate.install import NotInstalled
+from lowtide_cleaner.report.kits import Report
 
 log = logging.getLogger(__name__)
 

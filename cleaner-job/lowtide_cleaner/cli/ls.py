@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from lowtide_cleaner.answers import reports
-from lowtide_cleaner.answers.listing import list_images
-from lowtide_cleaner.answers.names import select
 from lowtide_cleaner.cli.asking import look, repositories_argument, tell
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option
+from lowtide_cleaner.explain.listing import list_images
+from lowtide_cleaner.explain.names import select
+from lowtide_cleaner.report import explain as reports
 
 
 @click.command()

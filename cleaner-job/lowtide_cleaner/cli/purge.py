@@ -8,20 +8,19 @@ import click
 
 from lowtide.errors import EXIT_DAMAGE
 from lowtide.units import format_bytes, format_count
-from lowtide_cleaner import records
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
 from lowtide_cleaner.cli.store import root_option, storage_at
-from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.quarantine import reports
-from lowtide_cleaner.quarantine.holdings import Holdings
+from lowtide_cleaner.quarantine.contents import Holdings
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Doubt, Quarantines, no_doubt
-from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.surroundings import Surroundings
+from lowtide_cleaner.report import quarantine as reports
+from lowtide_cleaner.storage import Storage, records
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def _check(
         if root:
             log.warning("A cluster uses this store, and with --root Lowtide can't see whether it needs a held image")
         else:
-            from lowtide_cleaner.cluster.surroundings import ClusterView
+            from lowtide_cleaner.cluster.usage import ClusterView
 
             view = ClusterView(invocation.cluster)
             view.identify(storage)

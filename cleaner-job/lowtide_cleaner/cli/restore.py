@@ -8,11 +8,12 @@ import click
 from lowtide.defaults import AUTO
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option, storage_at
-from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.quarantine import expiry, reports
-from lowtide_cleaner.quarantine.holdings import Holdings
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.quarantine import expiry
+from lowtide_cleaner.quarantine.contents import Holdings
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
+from lowtide_cleaner.report import quarantine as reports
 
 log = logging.getLogger(__name__)
 

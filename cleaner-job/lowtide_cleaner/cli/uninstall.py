@@ -8,12 +8,12 @@ import click
 from lowtide import logs, names
 from lowtide.errors import ConfigError
 from lowtide.resources import LEASES
-from lowtide_cleaner import interrupts
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation
 from lowtide_cleaner.operate import install
 from lowtide_cleaner.operate.steps import Skipped, Step, attempt
 from lowtide_cleaner.operate.uninstall import Uninstall
 from lowtide_cleaner.operate.uninstall_storage import clear_storage
+from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 
 # The cleaner's grace period, and a little more.

@@ -8,8 +8,8 @@ import click
 from lowtide.errors import EXIT_DAMAGE
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option, storage_at
-from lowtide_cleaner.verification import reports
-from lowtide_cleaner.verification.check import ReadCluster, Verification, no_cluster
+from lowtide_cleaner.report import verify as reports
+from lowtide_cleaner.verify.check import ReadCluster, Verification, no_cluster
 
 
 @click.command()
@@ -23,7 +23,7 @@ def verify(invocation: Invocation, repositories: tuple[str, ...], deep: bool, ro
     storage = storage_at(invocation, root)
     read: ReadCluster = no_cluster
     if not root:
-        from lowtide_cleaner.verification.cluster import read_cluster
+        from lowtide_cleaner.verify.cluster import read_cluster
 
         read = partial(read_cluster, invocation.cluster)
     found = Verification(storage, read, repositories, deep).execute()

@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from lowtide.errors import ConfigError
-from lowtide_cleaner.answers import reports
-from lowtide_cleaner.answers.causes import Causes
-from lowtide_cleaner.answers.names import find
 from lowtide_cleaner.cli.asking import look, tell
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option
+from lowtide_cleaner.explain.causes import Causes
+from lowtide_cleaner.explain.names import find
+from lowtide_cleaner.report import explain as reports
 
 
 @click.command()

@@ -12,9 +12,9 @@ from lowtide.errors import ConfigError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import load_profiles
 from lowtide.resources import SECRETS, Object
-from lowtide_cleaner.cluster.served import Served
-from lowtide_cleaner.cluster.sources import ignored_by
-from lowtide_cleaner.cluster.unread import reading_rules
+from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.usage.sources import ignored_by
+from lowtide_cleaner.cluster.usage.unread import reading_rules
 from lowtide_cleaner.install.container import Lookup
 from lowtide_cleaner.install.overlay import CONFIG, PROFILE_FILES, UNINSTALL
 from lowtide_cleaner.install.site import Additions, Options, Part

@@ -10,7 +10,7 @@ from lowtide.errors import ConfigError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Object, Resource
-from lowtide_cleaner.cluster.served import Served
+from lowtide_cleaner.cluster.discovery import Served
 from lowtide_cleaner.install.access import access_parts
 from lowtide_cleaner.install.container import Container, Kind, Lookup
 from lowtide_cleaner.install.settings import Settings, read_settings

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lowtide.errors import ConfigError
-from lowtide_cleaner import canary
-from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
-from lowtide_cleaner.opening import open_registry
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
+from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.storage.opening import open_registry
 
 if TYPE_CHECKING:
     from lowtide_cleaner.cli.invocation import Invocation

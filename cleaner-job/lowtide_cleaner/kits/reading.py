@@ -12,7 +12,7 @@ from lowtide.profiles import KitKind, Kits, KitUser
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, parse_time
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.served import Served
+from lowtide_cleaner.cluster.discovery import Served
 from lowtide_cleaner.kits.tree import Image, Kit, Tree
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage

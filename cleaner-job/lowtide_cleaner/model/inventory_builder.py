@@ -1,8 +1,8 @@
 """What links mean, and how much a damaged one keeps. A back end only says what it found where."""
 
 from lowtide.image_names import is_repository
-from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import EMPTY_LINK, Damage, Inventory, Link, Repository
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import EMPTY_LINK, Damage, Inventory, Link, Repository
 
 # No digest is as long.
 MAX_LINK_BYTES = 256

@@ -16,17 +16,17 @@ from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, PODS, Object
 from lowtide.units import first_few, format_bytes, format_count
 from lowtide.workload import Workload, read_only_holder
-from lowtide_cleaner import canary
-from lowtide_cleaner.cluster.identity import Identity
-from lowtide_cleaner.cluster.replicas import Replicas
-from lowtide_cleaner.cluster.served import Served
-from lowtide_cleaner.cluster.unread import how_to_grant
-from lowtide_cleaner.opening import open_registry
+from lowtide_cleaner.cluster.barrier.replicas import Replicas
+from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.usage.identity import Identity
+from lowtide_cleaner.cluster.usage.unread import how_to_grant
+from lowtide_cleaner.gc import preflight as canary
 from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage.opening import open_registry
 
 _APPLY = "Apply the install again"
 _WEBHOOK_LOG = f"`kubectl logs deployment/{names.WEBHOOK_SERVICE}`"

@@ -11,9 +11,9 @@ from lowtide.profiles import Profile
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.served import Listable, Served
-from lowtide_cleaner.cluster.sources import connect, ignored_by, require_extra_kinds, sources_of
-from lowtide_cleaner.cluster.unread import Unread, how_to_grant, unread_refusal
+from lowtide_cleaner.cluster.discovery import Listable, Served
+from lowtide_cleaner.cluster.usage.sources import connect, ignored_by, require_extra_kinds, sources_of
+from lowtide_cleaner.cluster.usage.unread import Unread, how_to_grant, unread_refusal
 from lowtide_cleaner.operate import rights
 
 _CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")

@@ -11,10 +11,10 @@ from lowtide.errors import LowtideError
 from lowtide.kube import ApiError, Kube
 from lowtide.resources import CRON_JOBS, EVENTS, JOBS, PODS, SERVICES, Object
 from lowtide.units import format_duration
-from lowtide_cleaner import interrupts
 from lowtide_cleaner.operate import obstacles
 from lowtide_cleaner.operate.frames import Splitter
 from lowtide_cleaner.operate.install import cleaner_container
+from lowtide_cleaner.runtime import interrupts
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from lowtide.resources import CLEANUP_RUNS, Object
 from lowtide.resume import is_marked, marked_resources
 from lowtide.units import format_duration, format_time, parse_time
 from lowtide.window import Window
-from lowtide_cleaner.reports import table
+from lowtide_cleaner.report.runs import table
 
 _RUNS, _SHOWN_POSTPONED = 5, 20
 _RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "imagesRemoved", "freedBytes", "freed")

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from lowtide.errors import LowtideError
 from lowtide.logs import printable
-from lowtide_cleaner.interrupts import Interrupted
+from lowtide_cleaner.runtime.interrupts import Interrupted
 
 
 class State(StrEnum):

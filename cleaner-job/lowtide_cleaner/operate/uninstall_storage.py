@@ -6,12 +6,13 @@ from contextlib import ExitStack
 
 from lowtide.errors import LowtideError, Refused
 from lowtide.units import format_bytes, format_count, format_duration, format_time
-from lowtide_cleaner import canary, layout, records, survey
+from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.model import layout
 from lowtide_cleaner.operate.steps import Skipped
-from lowtide_cleaner.outcome import Outcome
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.quarantine.quarantines import Quarantines
-from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage import Guard, Storage, records, survey
 
 log = logging.getLogger(__name__)
 

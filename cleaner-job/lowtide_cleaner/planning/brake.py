@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable
 
 from lowtide.errors import Refused
 from lowtide.units import format_count
-from lowtide_cleaner.inventory import Inventory
-from lowtide_cleaner.layout import BLOB
+from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.model.layout import BLOB
 from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
 

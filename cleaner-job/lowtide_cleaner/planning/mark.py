@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Damage, Inventory, Repository
-from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
+from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.usage import Usage
 
 

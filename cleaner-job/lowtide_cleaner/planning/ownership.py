@@ -6,7 +6,7 @@ from lowtide.errors import Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
-from lowtide_cleaner.inventory import Inventory, Repository
+from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lowtide_cleaner.inventory import Damage, Inventory, Repository, Stat
-from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD, Item, image_name
+from lowtide_cleaner.model.inventory import Damage, Inventory, Repository, Stat
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD, Item, image_name
 from lowtide_cleaner.planning.mark import Exposed, Marks, mark
 from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject, subject_of
 from lowtide_cleaner.planning.usage import Owner, Usage

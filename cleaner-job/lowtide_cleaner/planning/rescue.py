@@ -7,8 +7,8 @@ whenever it was written.
 from collections import defaultdict
 from collections.abc import Mapping
 
-from lowtide_cleaner.inventory import Inventory, Link
-from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.model.inventory import Inventory, Link
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.planning.mark import Exposed, mark
 from lowtide_cleaner.planning.usage import Usage
 

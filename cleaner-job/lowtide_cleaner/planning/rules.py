@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lowtide_cleaner.inventory import Inventory, Repository
-from lowtide_cleaner.layout import MANIFEST
-from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.model.inventory import Inventory, Repository
+from lowtide_cleaner.model.layout import MANIFEST
+from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.mark import Exposed
 from lowtide_cleaner.planning.usage import Owner
 

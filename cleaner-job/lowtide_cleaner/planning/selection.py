@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from lowtide.errors import ConfigError, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
-from lowtide_cleaner.inventory import Inventory, Repository
-from lowtide_cleaner.layout import BLOB, HOLLOW, TAG, UPLOAD, image_name
-from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.model.inventory import Inventory, Repository
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, TAG, UPLOAD, image_name
+from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.mark import Exposed, Kept, mark_repository
 from lowtide_cleaner.planning.plan import Plan, closure
 from lowtide_cleaner.planning.rules import Rules, Verdict

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from lowtide.defaults import AUTO
-from lowtide_cleaner import room
+from lowtide_cleaner.gc import full_disk as room
 from lowtide_cleaner.quarantine.journal import Commit
 from lowtide_cleaner.storage import Storage
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lowtide_cleaner.layout import UPLOAD
+from lowtide_cleaner.model.layout import UPLOAD
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.quarantine import expiry, restoring
+from lowtide_cleaner.quarantine.contents import Image
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
-from lowtide_cleaner.quarantine.holdings import Image
 from lowtide_cleaner.quarantine.journal import Commit, Journal
 from lowtide_cleaner.quarantine.needs import Need
 from lowtide_cleaner.storage import Storage

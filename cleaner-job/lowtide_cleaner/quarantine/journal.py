@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from lowtide.image_names import is_repository
-from lowtide_cleaner import layout, records
-from lowtide_cleaner.inventory import Damage
-from lowtide_cleaner.layout import UPLOAD, Item
-from lowtide_cleaner.progress import progress
-from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Damage
+from lowtide_cleaner.model.layout import UPLOAD, Item
+from lowtide_cleaner.runtime.progress import progress
+from lowtide_cleaner.storage import Guard, Storage, records
 
 RUNS = f"{layout.OWN}/runs"
 _JOURNAL, _COMMIT = "journal.json.gz", "commit.json"

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowtide_cleaner.inventory import Inventory, Repository
-from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, Item, blob_file
-from lowtide_cleaner.manifests import subject_of_tag
+from lowtide_cleaner.model.completeness import Lack, lacks
+from lowtide_cleaner.model.inventory import Inventory, Repository
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, Item, blob_file
+from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.planning.wholeness import Lack, lacks
-from lowtide_cleaner.quarantine.holdings import Holdings, Image, Key, Part
+from lowtide_cleaner.quarantine.contents import Holdings, Image, Key, Part
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
 

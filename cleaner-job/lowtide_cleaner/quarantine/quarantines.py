@@ -11,18 +11,18 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from lowtide import defaults
 from lowtide.errors import ConfigError, Refused
 from lowtide.units import format_bytes, format_count
-from lowtide_cleaner import room, survey
-from lowtide_cleaner.history import History
-from lowtide_cleaner.inventory import Damage, Inventory
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import full_disk as room
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.model.inventory import Damage, Inventory
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.quarantine import expiry, restoring
+from lowtide_cleaner.quarantine.contents import Holdings, Image, Part
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
-from lowtide_cleaner.quarantine.holdings import Holdings, Image, Part
 from lowtide_cleaner.quarantine.journal import RUNS, Journal
 from lowtide_cleaner.quarantine.needs import BROKEN, DELETED, IN_USE, Need, find_needs, needed_by_others
-from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage import Guard, Storage, survey
+from lowtide_cleaner.storage.history import History
 
 log = logging.getLogger(__name__)
 

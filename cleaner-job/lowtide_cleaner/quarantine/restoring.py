@@ -10,10 +10,10 @@ from itertools import groupby
 
 from lowtide.errors import ConfigError, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
-from lowtide_cleaner import layout
-from lowtide_cleaner.layout import BLOB, LAYER, TAG
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.layout import BLOB, LAYER, TAG
 from lowtide_cleaner.model.names import readings, split
-from lowtide_cleaner.quarantine.holdings import Holdings, Image, Key, Part
+from lowtide_cleaner.quarantine.contents import Holdings, Image, Key, Part
 from lowtide_cleaner.storage import Guard, Storage
 
 _FIRST = {BLOB: 0, LAYER: 1}

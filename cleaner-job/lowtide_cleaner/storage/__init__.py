@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
-from lowtide_cleaner.inventory import Damage, Inventory, Link, Stat
-from lowtide_cleaner.layout import Item
-from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.model.inventory import Damage, Inventory, Link, Stat
+from lowtide_cleaner.model.layout import Item
+from lowtide_cleaner.runtime.progress import Advance
 
 # A run's items by their numbers in its journal.
 Items = Mapping[int, Item]

@@ -7,7 +7,7 @@ import yaml
 
 from lowtide.errors import Refused
 from lowtide_cleaner.cli.invocation import Invocation
-from lowtide_cleaner.deleting import Deletion, carry_out, preview_deletion
+from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
 from testbed import images
 from testbed.cluster import NAMESPACE
 from testbed.objects import build, pod

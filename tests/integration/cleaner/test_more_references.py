@@ -10,8 +10,8 @@ from lowtide import documents
 from lowtide.config import Config
 from lowtide.kube import Kube
 from lowtide_cleaner.cluster.cluster import Cluster as ReadCluster
-from lowtide_cleaner.cluster.reading import Reader
-from lowtide_cleaner.cluster.writers import Writers
+from lowtide_cleaner.cluster.usage.reader import Reader
+from lowtide_cleaner.cluster.usage.writers import Writers
 from testbed import PROJECT, deployments, images
 from testbed.cluster import Cluster
 from testbed.custom_kinds import install_crd

@@ -7,15 +7,15 @@ import time
 
 import pytest
 
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.run import Options, Run
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
-from lowtide_cleaner.run import Options, Run
 from lowtide_cleaner.storage import Capacity
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.storage.renames import RenameQuarantine
-from lowtide_cleaner.surroundings import Surroundings
+from lowtide_cleaner.storage.filesystem.quarantine import RenameQuarantine
 from testbed import images
 from testbed.crashes import end_undo_window
 from testbed.objects import pod

@@ -1,7 +1,7 @@
 """`lowtide verify`."""
 
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.verification.check import Verification, no_cluster
+from lowtide_cleaner.verify.check import Verification, no_cluster
 from testbed import images
 from testbed.objects import image_of, pod, virtual_image
 

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, count
 
 import pytest
 
-from lowtide_cleaner import layout
+from lowtide_cleaner.model import layout
 from testbed import images, objects
 from testbed.arena import on_both, on_s3
 from testbed.interleavings import SHAPES, Case, clean, condemned, every_split, race

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from lowtide.config import S3Config
-from lowtide_cleaner import run
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage.s3 import S3Storage
 from testbed import images

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lowtide_cleaner.cluster.rollout import POLL_SECONDS
+from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS
 from testbed import images
 from testbed.cluster import NAMESPACE
 from testbed.deployment import RegistryDeployment

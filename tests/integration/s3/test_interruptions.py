@@ -10,7 +10,8 @@ from functools import partialmethod
 import pytest
 
 from lowtide.errors import LowtideError, Refused
-from lowtide_cleaner import layout, run
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage.s3 import S3Storage, lock
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.quarantine import CopyQuarantine

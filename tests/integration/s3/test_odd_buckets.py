@@ -5,8 +5,8 @@ import re
 import pytest
 
 from lowtide.errors import Refused
-from lowtide_cleaner import layout
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.storage.s3 import bucket as requests
 from testbed import images
 from testbed.processes import free_port

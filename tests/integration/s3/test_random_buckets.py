@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from lowtide.config import S3Config
-from lowtide_cleaner import run
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.storage.s3 import S3Storage
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.listing import list_all

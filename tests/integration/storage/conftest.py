@@ -3,7 +3,7 @@
 import pytest
 
 from lowtide.config import StorageConfig
-from lowtide_cleaner.opening import open_storage
+from lowtide_cleaner.storage.opening import open_storage
 from testbed.registry import Registry
 
 

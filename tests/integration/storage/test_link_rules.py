@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from lowtide_cleaner.outcome import Outcome
-from lowtide_cleaner.run import Options, Run
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.run import Options, Run
 from testbed import images
 from testbed.random_stores import Cluster
 

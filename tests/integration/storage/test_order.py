@@ -11,10 +11,10 @@ from lowtide.config import Config
 from lowtide.errors import LowtideError
 from lowtide.kube import Kube
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.surroundings import ClusterView
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.cluster.usage import ClusterView
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.run import Options, Run
 from lowtide_cleaner.quarantine.quarantines import Quarantines
-from lowtide_cleaner.run import Options, Run
 from testbed import images
 from testbed.inventories import usage_of
 

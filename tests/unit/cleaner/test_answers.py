@@ -11,20 +11,20 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lowtide.errors import ConfigError, LowtideError
-from lowtide_cleaner.answers import reports
-from lowtide_cleaner.answers.causes import Causes
-from lowtide_cleaner.answers.listing import Listing
-from lowtide_cleaner.answers.names import find, select
-from lowtide_cleaner.answers.page import tiles_of, write_page
-from lowtide_cleaner.answers.space import measure
-from lowtide_cleaner.answers.treemap import Rectangle, Tile, draw
-from lowtide_cleaner.inventory import Damage, Link
-from lowtide_cleaner.layout import TAG
+from lowtide_cleaner.explain.causes import Causes
+from lowtide_cleaner.explain.listing import Listing
+from lowtide_cleaner.explain.names import find, select
+from lowtide_cleaner.explain.space import measure
+from lowtide_cleaner.gc.preview import Preview, preview
+from lowtide_cleaner.gc.run import Options
+from lowtide_cleaner.model.inventory import Damage, Link
+from lowtide_cleaner.model.layout import TAG
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.rules import Rules, Verdict
 from lowtide_cleaner.planning.usage import Owner, Use
-from lowtide_cleaner.preview import Preview, preview
-from lowtide_cleaner.run import Options
+from lowtide_cleaner.report import explain as reports
+from lowtide_cleaner.report.page import tiles_of, write_page
+from lowtide_cleaner.report.treemap import Rectangle, Tile, draw
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed import images
 from testbed.inventories import CUTOFF, YOUNG, Store, delete_unused, usage_of

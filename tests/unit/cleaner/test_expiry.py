@@ -1,11 +1,11 @@
 import pytest
 
-from lowtide_cleaner.history import History
-from lowtide_cleaner.inventory import Inventory
+from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.quarantine.expiry import Hold, due
 from lowtide_cleaner.quarantine.journal import Commit
-from lowtide_cleaner.records import HISTORY
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
+from lowtide_cleaner.storage.history import History
+from lowtide_cleaner.storage.records import HISTORY
 from testbed import images
 from testbed.inventories import Store
 

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from lowtide.errors import ConfigError, Refused
-from lowtide_cleaner import run
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
 from lowtide_cleaner.planning.rules import delete_untagged
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
 
 KEPT, GARBAGE = images.image("kept"), images.image("garbage")

@@ -12,14 +12,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lowtide.image_names import is_digest
-from lowtide_cleaner import layout, manifests
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.preview import preview
+from lowtide_cleaner.gc.run import Options
+from lowtide_cleaner.model import layout, manifests
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.preview import preview
-from lowtide_cleaner.run import Options
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
 
 DIGEST = "sha256:" + "a" * 64

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from lowtide_cleaner.manifests import MAX_MANIFEST_BYTES, Manifest, Unreadable, parse, subject_of_tag
+from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest, Unreadable, parse, subject_of_tag
 from testbed import images
 
 A, B = "sha256:" + "a" * 64, "sha256:" + "b" * 64

@@ -7,15 +7,16 @@ from itertools import count
 
 import pytest
 
-from lowtide_cleaner import canary, run
-from lowtide_cleaner.manifests import MAX_MANIFEST_BYTES
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.preview import preview
+from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import delete_untagged
-from lowtide_cleaner.preview import preview
 from lowtide_cleaner.quarantine.journal import Commit, Journal
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
 
 KEPT, GARBAGE = images.index(images.image("kept")), images.image("garbage")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lowtide_cleaner.storage import parallel
+from lowtide_cleaner.runtime import parallel
 
 
 @pytest.mark.parametrize("waits", [False, True])

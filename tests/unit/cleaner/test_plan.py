@@ -2,10 +2,10 @@ import errno
 
 import pytest
 
-from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Link, Stat
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD
-from lowtide_cleaner.manifests import MAX_INDEX_DEPTH
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Link, Stat
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD
+from lowtide_cleaner.model.manifests import MAX_INDEX_DEPTH
 from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, delete_untagged, manage_nothing
 from testbed.images import image, index, layer, multi_arch, referrer, referrer_tag
 from testbed.inventories import CUTOFF, OLD, YOUNG, Store, names

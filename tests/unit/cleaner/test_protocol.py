@@ -16,10 +16,11 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from lowtide_cleaner import run, survey
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
-from lowtide_cleaner.surroundings import Surroundings
 from testbed import images
 from testbed.inventories import delete_unused, usage_of
 from testbed.racing import tiny_image, tiny_layer

@@ -7,8 +7,8 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lowtide_cleaner import run
-from lowtide_cleaner.outcome import Outcome
+from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed import images
 from testbed.random_stores import Cluster, fill, stored_links

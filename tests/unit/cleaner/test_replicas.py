@@ -1,6 +1,6 @@
 import pytest
 
-from lowtide_cleaner.cluster.replicas import Replica, Source, find_source, replicas_in
+from lowtide_cleaner.cluster.barrier.replicas import Replica, Source, find_source, replicas_in
 
 SPEC = {"clusterIPs": ["10.96.0.7"], "selector": {"app": "r"}, "ports": [{"name": "web", "port": 443}, {"port": 5000}]}
 SERVICES = [{"metadata": {"name": "dvcr", "namespace": "infra"}, "spec": SPEC}]

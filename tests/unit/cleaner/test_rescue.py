@@ -1,9 +1,9 @@
 import pytest
 
-from lowtide_cleaner import survey
-from lowtide_cleaner.inventory import Link
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.model.inventory import Link
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.planning import rescue
+from lowtide_cleaner.storage import survey
 from testbed.images import image, index, layer, referrer
 from testbed.inventories import OLD, YOUNG, Store, names, usage_of
 

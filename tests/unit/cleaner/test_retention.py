@@ -3,14 +3,14 @@ import random
 import pytest
 
 from lowtide.policies import Policy
-from lowtide_cleaner import survey
-from lowtide_cleaner.labels import LabelReader
-from lowtide_cleaner.layout import BLOB, LAYER, MANIFEST, TAG
-from lowtide_cleaner.planning.evaluator import Facts
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
 from lowtide_cleaner.planning.plan import closure, make_plan
 from lowtide_cleaner.planning.retention import Retention
+from lowtide_cleaner.planning.retention.evaluator import Facts
+from lowtide_cleaner.planning.retention.slips import slips
 from lowtide_cleaner.planning.rules import Rules
-from lowtide_cleaner.planning.slips import slips
+from lowtide_cleaner.storage import survey
+from lowtide_cleaner.storage.labels import LabelReader
 from testbed import images
 from testbed.inventories import Store, delete_unused, too_many, usage_of
 

@@ -3,13 +3,13 @@
 import pytest
 
 from lowtide.policies import Policy
-from lowtide_cleaner import survey
-from lowtide_cleaner.labels import LabelReader
 from lowtide_cleaner.planning import rescue
-from lowtide_cleaner.planning.evaluator import Facts
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.retention import Retention
+from lowtide_cleaner.planning.retention.evaluator import Facts
 from lowtide_cleaner.planning.rules import Rules
+from lowtide_cleaner.storage import survey
+from lowtide_cleaner.storage.labels import LabelReader
 from testbed import images
 from testbed.inventories import Store, delete_unused, too_many, usage_of
 

@@ -2,8 +2,8 @@
 
 import time
 
-from lowtide_cleaner import survey
-from lowtide_cleaner.layout import MANIFEST, Item
+from lowtide_cleaner.model.layout import MANIFEST, Item
+from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed import images
 

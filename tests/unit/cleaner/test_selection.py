@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lowtide.errors import ConfigError
-from lowtide_cleaner import survey
-from lowtide_cleaner.layout import BLOB, TAG
+from lowtide_cleaner.model.layout import BLOB, TAG
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.selection import NamedRules, Selection, find, parse
 from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed import images
 from testbed.random_stores import fill

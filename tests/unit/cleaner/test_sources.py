@@ -6,7 +6,7 @@ import yaml
 from lowtide import documents
 from lowtide.config import Config
 from lowtide.profiles import Profile, builtin_names, load_profiles
-from lowtide_cleaner.cluster.sources import sources_of
+from lowtide_cleaner.cluster.usage.sources import sources_of
 from testbed import PROJECT
 
 

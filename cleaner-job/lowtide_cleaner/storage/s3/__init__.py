@@ -8,12 +8,12 @@ from functools import cached_property
 
 from lowtide.config import S3Config
 from lowtide.errors import ConfigError, Refused
-from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Damage, Inventory, Stat
-from lowtide_cleaner.layout import MANIFEST, TAG, UPLOAD, Item
-from lowtide_cleaner.progress import Advance
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Damage, Inventory, Stat
+from lowtide_cleaner.model.layout import MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.runtime.parallel import in_parallel
+from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Guard
-from lowtide_cleaner.storage.parallel import in_parallel
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import Keys, history_key, is_of_upload
 from lowtide_cleaner.storage.s3.listing import list_all

@@ -20,7 +20,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from lowtide.config import S3Config
 from lowtide.errors import ConfigError
-from lowtide_cleaner.storage.parallel import WORKERS, in_parallel
+from lowtide_cleaner.runtime.parallel import WORKERS, in_parallel
 from lowtide_cleaner.storage.s3.direct import Direct
 
 BATCH = 1000

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lowtide.image_names import TAG_PATTERN, is_digest
-from lowtide_cleaner import layout
-from lowtide_cleaner.inventory import Inventory, Link, Repository, Stat
-from lowtide_cleaner.layout import LAYER, MANIFEST, TAG
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Inventory, Link, Repository, Stat
 from lowtide_cleaner.model.inventory_builder import MAX_LINK_BYTES, InventoryBuilder, names_itself, parse_link
-from lowtide_cleaner.progress import Advance
-from lowtide_cleaner.storage.parallel import in_parallel
+from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG
+from lowtide_cleaner.runtime.parallel import in_parallel
+from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage.s3.bucket import Bucket, Entry
 
 _DIGEST = "sha256/[0-9a-f]{64}|sha384/[0-9a-f]{96}|sha512/[0-9a-f]{128}"

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from lowtide.errors import LowtideError, Refused
-from lowtide_cleaner import layout
+from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage.s3.bucket import Bucket
 
 log = logging.getLogger(__name__)

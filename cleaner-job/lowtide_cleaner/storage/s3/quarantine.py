@@ -7,12 +7,12 @@ been deleted from the registry's tree, and is written before any is.
 import logging
 from typing import TYPE_CHECKING
 
-from lowtide_cleaner import layout, records
-from lowtide_cleaner.inventory import Damage, Link
-from lowtide_cleaner.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
-from lowtide_cleaner.progress import Advance, progress
-from lowtide_cleaner.storage import Guard, Items
-from lowtide_cleaner.storage.parallel import in_parallel
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.inventory import Damage, Link
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.runtime.parallel import in_parallel
+from lowtide_cleaner.runtime.progress import Advance, progress
+from lowtide_cleaner.storage import Guard, Items, records
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import History, Keys
 

@@ -1,0 +1,1 @@
+"""Keeping writers off in a cluster."""

@@ -1,0 +1,165 @@
+"""What a run does to the registry: asking each replica, restarting one that caches, and the read-only barrier."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from lowtide.config import GcConfig
+from lowtide.errors import ConfigError, LowtideError, Refused
+from lowtide.kube import ApiError, Kube
+from lowtide.resources import Object
+from lowtide.workload import Workload, has_switch
+from lowtide_cleaner.cluster.barrier.replicas import Replicas
+from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
+from lowtide_cleaner.cluster.cluster import or_refuse
+from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc.preflight import Canary
+from lowtide_cleaner.registry.client import Registry
+from lowtide_cleaner.storage import Guard, Storage
+
+log = logging.getLogger(__name__)
+
+
+class RegistryControl:
+    def __init__(
+        self,
+        kube: Kube,
+        gc: GcConfig,
+        registry: Registry,
+        workload: Workload | None,
+        replicas: Replicas,
+        holder: str,
+        guard: Guard,
+    ) -> None:
+        self.registry, self.read_only = registry, gc.mode == "ReadOnly"
+        if self.read_only and not workload:
+            raise ConfigError("gc.mode ReadOnly needs registry.workload. Set it, such as to deployment/registry.")
+        self._workload, self._replicas, self._holder, self._guard = workload, replicas, holder, guard
+        self._timeout = gc.restart_timeout
+        self._rollout = workload and Rollout(kube, workload, gc.restart_timeout, guard)
+        # Set if the registry caches.
+        self._canary: Canary | None = None
+        self._switched = False
+        self._barrier_trusted_until = 0.0
+
+    def preflight(self, storage: Storage) -> None:
+        with or_refuse("the registry's Deployment and replicas"):
+            deployment = _existing(self._workload) if self._workload else None
+            if self._workload and self._rollout and self._workload.make_writable():
+                log.info("Making the registry writable, which a dead run left read-only")
+                self._rollout.wait()
+            self._replicas.follow(self.registry.url, deployment)
+            replicas = self._each_replica()
+        probe = Canary(storage, self.registry.url)
+        if probe.is_cached([replica.has_blob for replica in replicas]):
+            if not deployment:
+                raise canary.caching(self.registry.url, " Or set registry.workload, so that each run restarts it.")
+            self._canary = probe
+        if deployment and deployment["spec"].get("paused") and (self._canary or self.read_only):
+            raise Refused("RegistryNotReady", f"{self._workload} is paused, so it can't be restarted. Resume it.")
+
+    def before_move(self) -> None:
+        if not (self.read_only and self._workload and self._rollout):
+            return
+        log.info("Rolling the registry into read-only mode")
+        self._switched = True
+        self._workload.make_read_only(self._holder)
+        self._rollout.wait()
+        self.require_read_only()
+        self._require_empty_cache()
+
+    def require_read_only(self) -> None:
+        if self._any_replica(lambda replica: replica.takes_writes(canary.REPOSITORY)):
+            raise Refused(
+                "RegistryWritable",
+                f"A replica of {self._workload} takes writes despite the read-only switch. Check that "
+                "registry.workload is the registry at registry.url, and that nothing reverts or overrides the switch.",
+            )
+
+    def check_barrier(self) -> None:
+        """A reverted switch shows in the Deployment before any new Pod can take a push."""
+        if time.monotonic() < self._barrier_trusted_until:
+            return
+        asked = time.monotonic()
+        if not self._workload or not has_switch(self._workload.get()):
+            raise LowtideError(
+                f"Someone has taken the read-only switch off {self._workload}. Stop that, and run again."
+            )
+        self._barrier_trusted_until = asked + POLL_SECONDS
+
+    def after_move(self, cacheable: bool) -> None:
+        """Returns once no Pod is left that may remember what was moved."""
+        replaced = False
+        if self._switched and self._workload and self._rollout:
+            # If someone has reverted the switch, taking it back replaces no Pod.
+            replaced = has_switch(self._workload.get())
+            log.info("Rolling the registry back to take writes")
+            self._workload.make_writable(self._holder)
+            self._rollout.wait()
+            self._switched = False
+        if self._canary and self._rollout and cacheable and not replaced:
+            log.info("Restarting the registry, as it caches blob descriptors")
+            self._rollout.restart()
+            self._require_empty_cache()
+
+    def leave(self) -> None:
+        """Takes back what is unfinished, without waiting: the new Pod may need the volume that this Job holds."""
+        self._replicas.stop()
+        try:
+            if self._workload and self._switched:
+                self._workload.make_writable(self._holder)
+            if self._rollout:
+                self._rollout.abandon()
+        except LowtideError as error:
+            log.warning("%s is not as the run found it. The webhook makes it writable. %s", self._workload, error)
+
+    def release_leftover_switch(self) -> None:
+        """For a run that was refused before its preflight could. Under the Lease, any switch is a dead run's."""
+        if not self._workload:
+            return
+        try:
+            self._guard()
+            if self._workload.make_writable():
+                log.info("Made the registry writable, which a dead run left read-only")
+        except LowtideError as error:
+            log.warning("Cannot see to it that %s is writable. The webhook does. %s", self._workload, error)
+
+    def _require_empty_cache(self) -> None:
+        probe = self._canary
+        if probe and self._any_replica(lambda replica: replica.has_blob(canary.REPOSITORY, probe.digest)):
+            raise Refused(
+                "RegistryCaches",
+                f"The registry at {self.registry.url} remembers a deleted blob after a restart of {self._workload}. "
+                "Its cache is in Redis, or that is not its Deployment. Remove storage.cache.blobdescriptor from its "
+                "config, or set it to inmemory.",
+            )
+
+    def _each_replica(self) -> list[Registry]:
+        direct = [self.registry.at(address) for address in self._replicas.addresses() or ()]
+        return [self.registry, *direct] if direct else [self.registry] * canary.TRIES
+
+    def _any_replica(self, question: Callable[[Registry], bool]) -> bool:
+        """Patiently, as a Pod without a probe is Ready before it listens, and the EndpointSlices lag."""
+        deadline = time.monotonic() + self._timeout
+        wanted = self._workload.get()["spec"]["replicas"] if self._workload else 0
+        while True:
+            try:
+                if (addresses := self._replicas.addresses()) is not None and len(addresses) < wanted:
+                    raise Refused(
+                        "RegistryNotReady", f"The registry's Service lacks some replicas of {self._workload}."
+                    )
+                return any(map(question, self._each_replica()))
+            except Refused as refusal:
+                if refusal.reason == "RegistryDenied" or time.monotonic() > deadline:
+                    raise
+            self._guard()
+            time.sleep(POLL_SECONDS)
+
+
+def _existing(workload: Workload) -> Object:
+    try:
+        return workload.get()
+    except ApiError as error:
+        if error.status == 404:
+            raise ConfigError(f"{workload} does not exist. Correct registry.workload.") from None
+        raise

@@ -1,0 +1,155 @@
+"""Which cluster a store belongs to, and which kinds and other clusters its runs have relied on.
+
+Another cluster's objects say nothing of what this store must keep, and those of a half-restored one say too little.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide.errors import Refused
+from lowtide.kube import ApiError, Kube
+from lowtide.profiles import Profile
+from lowtide.resources import CORE_WORKLOADS, NAMESPACES
+from lowtide.units import first_few
+from lowtide_cleaner.cluster.cluster import or_refuse
+from lowtide_cleaner.planning.ownership import missing_owners
+from lowtide_cleaner.storage import Storage, records
+from lowtide_cleaner.storage.records import CLUSTER
+
+# A cluster's name ("" for the own one), and a kind's without its version.
+KindKey = tuple[str, str]
+_FORGET = "run `gc auto-cleanup --forget-kinds` once."
+
+
+@dataclass
+class Census:
+    """What a run found of the kinds and clusters that matter to it, or did to earlier runs."""
+
+    # Whether each is there.
+    kinds: dict[KindKey, bool] = field(default_factory=dict)
+    # Those that nobody declared, and whose objects no longer keep an image.
+    idle: set[KindKey] = field(default_factory=set)
+    # The other clusters' UIDs, by name. None where that may not be read.
+    clusters: dict[str, str | None] = field(default_factory=dict)
+
+
+class Accepted(NamedTuple):
+    """What the admin vouches for. A restore makes a new cluster, so the one must not imply the other."""
+
+    new_cluster: bool = False
+    lost_kinds: bool = False
+
+
+NOTHING_NEW = Accepted()
+
+
+class _Record(NamedTuple):
+    uid: str | None
+    kinds: set[KindKey]
+    clusters: dict[str, str | None]
+
+
+class Identity:
+    def __init__(self, kube: Kube, storage: Storage, accepted: Accepted = NOTHING_NEW) -> None:
+        self._storage, self._accepted = storage, accepted
+        with or_refuse("the cluster's identity"):
+            self._ours = _uid_of(kube)
+        try:
+            self._stored = _read(storage)
+        except Refused as refusal:
+            # The record says both whose the store is and which kinds there were.
+            if not (all(accepted) and refusal.reason == "RecordDamaged"):
+                raise
+            self._stored = _Record(None, set(), {})
+
+    @property
+    def earlier_kinds(self) -> set[str]:
+        return {kind for _, kind in self._stored.kinds}
+
+    def refusal(self) -> Refused | None:
+        if self._accepted.new_cluster or self._stored.uid in (None, self._ours):
+            return None
+        return Refused(
+            "OtherCluster",
+            f"{self._storage.location} belongs to the cluster whose kube-system has the UID {self._stored.uid}, and "
+            f"this one's is {self._ours}. Check the context. If this cluster now owns the registry, run once with "
+            "--adopt.",
+        )
+
+    def missing_kinds(self, census: Census, profiles: Sequence[Profile], losing: Sequence[str]) -> Refused | None:
+        """Whether a kind or a cluster is absent that might keep images in the repositories that are `losing` some."""
+        served = {kind for (_, kind), there in census.kinds.items() if there} | set(map(str, CORE_WORKLOADS))
+        return missing_owners(profiles, served, losing) or (None if self._accepted.lost_kinds else self._loss(census))
+
+    def claim(self, census: Census) -> None:
+        kinds = {key for key, there in census.kinds.items() if there and key not in census.idle}
+        lost_kinds, lost_clusters = (set(), {}) if self._accepted.lost_kinds else self._lost(census)
+        known = {name: uid or self._stored.clusters.get(name) for name, uid in census.clusters.items()}
+        record = _Record(self._ours, kinds | lost_kinds, known | lost_clusters)
+        if record != self._stored:
+            records.write_record(self._storage, CLUSTER, record._asdict() | {"kinds": sorted(record.kinds)})
+            self._stored = record
+
+    def _loss(self, census: Census) -> Refused | None:
+        kinds, clusters = self._lost(census)
+        if clusters:
+            return Refused(
+                "ClusterGone",
+                f"Earlier runs read the cluster {first_few(sorted(clusters))}, to which no entry of "
+                f"references.clusters leads now. Put it back. If it no longer uses this registry, {_FORGET}",
+            )
+        if not kinds:
+            return None
+        names = [f"{kind} in the cluster {cluster}" if cluster else kind for cluster, kind in sorted(kinds)]
+        return Refused(
+            "KindGone",
+            f"Earlier runs read {first_few(names)}, whose CRD is gone or going. Its objects may have kept images. "
+            f"Suspend the CronJob until the CRD and its objects are back. If they are gone for good, {_FORGET}",
+        )
+
+    def _lost(self, census: Census) -> tuple[set[KindKey], dict[str, str | None]]:
+        """The kinds that are no longer there, under their clusters' present names, and the clusters."""
+        before, now = self._stored.clusters, census.clusters
+        same = {
+            name for name in before.keys() & now.keys() if None in (uids := {before[name], now[name]}) or len(uids) == 1
+        }
+        # A copy of a cluster has its UID too, so each entry stands for one earlier one.
+        others = {name: uid for name, uid in now.items() if name not in same}
+        renamed, lost = {}, {}
+        for name in sorted(before.keys() - same):
+            if new := next((each for each, uid in others.items() if uid and uid == before[name]), None):
+                renamed[name] = new
+                del others[new]
+            else:
+                lost[name] = before[name]
+        kinds = {(renamed.get(cluster, cluster), kind) for cluster, kind in self._stored.kinds}
+        return {key for key in kinds if not census.kinds.get(key)}, lost
+
+
+def uid_of_other(kube: Kube, name: str) -> str | None:
+    """None if its account may not ask. The cluster is then known by its name alone."""
+    with or_refuse(f"the identity of the cluster {name}"):
+        try:
+            return _uid_of(kube)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+
+
+def _uid_of(kube: Kube) -> str:
+    uid: str = kube.get(NAMESPACES.path(name="kube-system"))["metadata"]["uid"]
+    return uid
+
+
+def _read(storage: Storage) -> _Record:
+    if not (record := records.read_record(storage, CLUSTER, uid=str)):
+        return _Record(None, set(), {})
+    match record.get("kinds", []), record.get("clusters", {}):
+        case list(pairs), dict(uids) if all(
+            isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
+        ) and all(isinstance(uid, str | None) for uid in uids.values()):
+            named = dict.fromkeys(cluster for cluster, _ in pairs if cluster)
+            return _Record(record["uid"], {(cluster, kind) for cluster, kind in pairs}, named | uids)
+    raise records.unreadable(storage, CLUSTER)

@@ -1,0 +1,1 @@
+"""Named images, as a source of rules."""

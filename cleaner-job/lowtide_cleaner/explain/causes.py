@@ -1,0 +1,259 @@
+"""Why an image stays or goes. The plan says which; the marks, traced back, say why."""
+
+import time
+from collections import defaultdict
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from lowtide.units import format_duration
+from lowtide_cleaner.gc.preview import Preview
+from lowtide_cleaner.model.inventory import Repository
+from lowtide_cleaner.model.layout import LAYER, MANIFEST, REPOSITORIES, TAG, image_name
+from lowtide_cleaner.planning.mark import Exposed, Kept, mark, mark_repository
+from lowtide_cleaner.planning.plan import Candidate, top_manifests
+from lowtide_cleaner.planning.rules import Verdict, follows_subject, manage_nothing
+from lowtide_cleaner.planning.usage import Use
+
+
+class Cause(StrEnum):
+    # These lead on to another.
+    TAG = "tag"
+    INDEX = "index"
+    MANIFEST = "manifest"
+    SUBJECT = "subject"
+    # These end a chain.
+    USE = "use"
+    RULE = "rule"
+    AGE = "age"
+    UNMANAGED = "unmanaged"
+    DAMAGE = "damage"
+    STORAGE = "storage"
+    GARBAGE = "garbage"
+
+
+class Name(NamedTuple):
+    repository: str
+    tag: str | None
+    digest: str
+
+    def __str__(self) -> str:
+        return image_name(*self)
+
+
+class Step(NamedTuple):
+    cause: Cause
+    text: str
+    # What the next step is about.
+    through: Name | None = None
+    uses: tuple[Use, ...] = ()
+
+
+class Answer(NamedTuple):
+    name: Name
+    chain: list[Step]
+    # The objects that name it, whatever the chain says.
+    uses: list[Use]
+    frees: int = 0
+    # For a tag that goes: why its manifest does not.
+    manifest_chain: tuple[Step, ...] = ()
+
+    @property
+    def goes(self) -> bool:
+        return self.chain[-1].cause is Cause.GARBAGE
+
+
+def sees_cluster(found: Preview) -> bool:
+    return found.rules.judge is not manage_nothing
+
+
+class Causes:
+    def __init__(self, found: Preview) -> None:
+        self.inventory, self._found, self._now = found.inventory, found, time.time_ns()
+        self._going = {item[:3] for item in found.plan.items if item.kind in (TAG, MANIFEST, LAYER)}
+        self._candidates = {candidate.key: candidate for candidate in found.plan.candidates}
+        self._marked: dict[str, tuple[Verdict | None, Kept]] = {}
+        self._parents: dict[str, dict[str, Step]] = {}
+
+    def images_in(self, repository: Repository) -> list[Name]:
+        """Its tags, and the manifests that no tag or index holds, now or after a run."""
+        name, inventory = repository.name, self.inventory
+        tags = [Name(name, tag, repository.tags[tag].target) for tag in sorted(repository.tags)]
+        tagged = {tag.digest for tag in tags}
+        staying = [digest for digest in repository.manifests if (MANIFEST, name, digest) not in self._going]
+        untagged = {
+            *top_manifests(inventory, repository.manifests, tagged),
+            *top_manifests(inventory, staying, {tag.digest for tag in tags if not self.goes(tag)}),
+            *(digest for digest in repository.manifests if digest in inventory.unreadable and digest not in tagged),
+        }
+        return tags + [Name(name, None, digest) for digest in sorted(untagged)]
+
+    def goes(self, name: Name) -> bool:
+        return self._key(name) in self._going
+
+    def explain(self, name: Name) -> Answer:
+        chain, usage = self._chain(name), self._found.usage
+        candidate: Candidate | None = self._candidates.get(self._key(name))
+        if self.goes(name):
+            manifest = name._replace(tag=None)
+            stays = name.tag and name.digest in self.inventory.repositories[name.repository].manifests
+            rest = tuple(self._chain(manifest)) if stays and not self.goes(manifest) else ()
+            return Answer(name, chain, [], candidate.bytes if candidate else 0, rest)
+        by_tag = usage.of_tag(name.repository, name.tag) if name.tag else None
+        uses = [*chain[-1].uses, *(by_tag or ()), *usage.digests.get(name.digest, ())]
+        return Answer(name, chain, list(dict.fromkeys(uses)))
+
+    def _key(self, name: Name) -> tuple[str, str, str]:
+        if name.tag:
+            return TAG, name.repository, name.tag
+        is_manifest = name.digest in self.inventory.repositories[name.repository].manifests
+        return MANIFEST if is_manifest else LAYER, name.repository, name.digest
+
+    def _chain(self, name: Name) -> list[Step]:
+        step = self._why_it_goes if self.goes(name) else self._why_it_stays
+        chain, seen = [step(name)], {name}
+        # Signatures in two repositories may name each other.
+        while (following := chain[-1].through) and following not in seen:
+            seen.add(following)
+            chain.append(step(following))
+        return chain
+
+    def _why_it_goes(self, name: Name) -> Step:
+        key = self._key(name)
+        if candidate := self._candidates.get(key):
+            return Step(Cause.GARBAGE, candidate.reason + (f" ({candidate.owner})" if candidate.owner else ""))
+        if parent := self._parents_in(name.repository).get(name.digest):
+            return parent
+        return Step(Cause.GARBAGE, "no manifest needs it" if key[0] == LAYER else "its data is gone")
+
+    def _parents_in(self, repository: str) -> dict[str, Step]:
+        """For each digest that goes with a candidate, the step towards that."""
+        if repository not in self._parents:
+            parents = self._parents[repository] = {}
+            names = [Name(*image[:3]) for image in self._candidates_by_repository[repository]]
+            for name in names:
+                if name.tag:
+                    parents.setdefault(name.digest, _tagged(name))
+            pending = [name._replace(tag=None) for name in names]
+            while pending:
+                name = pending.pop()
+                if (manifest := self.inventory.manifests.get(name.digest)) and self.goes(name):
+                    for digests, cause in (manifest.children, Cause.INDEX), (manifest.blobs, Cause.MANIFEST):
+                        for digest in digests:
+                            if digest not in parents:
+                                parents[digest] = _part_of(cause, name)
+                                pending.append(name._replace(digest=digest))
+        return self._parents[repository]
+
+    def _why_it_stays(self, name: Name) -> Step:
+        verdict, kept = self._mark(name.repository)
+        match kept.tags.get(name.tag) if name.tag else kept.digests.get(name.digest):
+            case ("use", list(uses)):
+                return _used(uses)
+            case ("tag", str(tag)):
+                return _tagged(name._replace(tag=tag))
+            case ("child" | "blob" as link, str(parent)):
+                return _part_of(Cause.INDEX if link == "child" else Cause.MANIFEST, Name(name.repository, None, parent))
+            case ("subject", str(subject)):
+                return self._attached(Name(name.repository, None, subject), kept)
+            case ("damage", _):
+                where = self._damage.get(name.repository, "")
+                return Step(Cause.DAMAGE, f"damage in its repository might refer to it{where}")
+            case ("root", _):
+                return self._not_exposed(name, verdict)
+        return Step(Cause.STORAGE, "on this storage, an online run leaves a manifest's link while its data stays")
+
+    def _attached(self, subject: Name, kept: Kept) -> Step:
+        if subject.digest not in kept.digests:
+            if uses := self._found.usage.digests.get(subject.digest):
+                return _used(uses, f"it is attached to {subject.digest}, which is used by")
+            if subject.digest not in self._homes:
+                return Step(Cause.DAMAGE, f"its subject {subject.digest} may be in a folder that cannot be read")
+            subject = subject._replace(repository=self._homes[subject.digest])
+        return Step(Cause.SUBJECT, f"it is attached to {subject}", subject)
+
+    def _not_exposed(self, name: Name, verdict: Verdict | None) -> Step:
+        repository, (kind, _, key) = self.inventory.repositories[name.repository], self._key(name)
+        if kind != LAYER:
+            if not sees_cluster(self._found):
+                return Step(Cause.UNMANAGED, "without a cluster, no rule applies")
+            if not verdict:
+                return Step(Cause.UNMANAGED, "no profile or policy manages its repository")
+            may_go = verdict.lets_go(repository, key) if name.tag else key in verdict.manifests
+            if not may_go:
+                return Step(Cause.RULE, verdict.kept_because(key) or "no rule removes it")
+        link = repository.link(kind, key)
+        age = format_duration(max(self._now - link.mtime, 0) / 1e9 if link else 0)
+        return Step(Cause.AGE, f"it was pushed {age} ago, within gc.minAge")
+
+    def _mark(self, name: str) -> tuple[Verdict | None, Kept]:
+        if name not in self._marked:
+            inventory, rules, usage = self.inventory, self._found.rules, self._found.usage
+            repository = inventory.repositories[name]
+            verdict = rules.judge(inventory, repository)
+            exposed = rules.expose(inventory, repository, verdict)
+            kept = mark_repository(inventory, repository, exposed, usage, ())
+            if kept.foreign_subjects:
+                kept = mark_repository(inventory, repository, exposed, usage, self._homes)
+            if dependents := self._with_dependents(repository, exposed):
+                # A signature that no rule exposes is a root, but what keeps its subject is the better answer.
+                through = mark_repository(inventory, repository, dependents, usage, ())
+                kept.tags.update(through.tags)
+                kept.digests.update(through.digests)
+            self._marked[name] = verdict, kept
+        return self._marked[name]
+
+    def _with_dependents(self, repository: Repository, exposed: Exposed) -> Exposed | None:
+        """Also exposes children and referrers. None if they all are already."""
+        tags = {tag for tag in repository.tags if follows_subject(repository, tag)}
+        digests: set[str] = set()
+        for digest in repository.manifests:
+            if manifest := self.inventory.manifests.get(digest):
+                digests.update(manifest.children, [digest] * bool(manifest.subject))
+        digests.update(repository.tags[tag].target for tag in tags)
+        if tags.issubset(exposed.tags) and digests.issubset(exposed.manifests):
+            return None
+        return exposed._replace(tags=tags.union(exposed.tags), manifests=digests.union(exposed.manifests))
+
+    @cached_property
+    def _homes(self) -> dict[str, str]:
+        """For each digest that stays, a repository in which it does."""
+        inventory, homes = self.inventory, dict[str, str]()
+
+        def expose(repository: Repository) -> Exposed:
+            return self._found.rules.expose(inventory, repository, self._found.rules.judge(inventory, repository))
+
+        needed = mark(inventory, self._found.usage, expose).needed
+        for name, repository in inventory.repositories.items():
+            kept = mark_repository(inventory, repository, expose(repository), self._found.usage, needed)
+            homes.update(dict.fromkeys(kept.digests, name))
+        return homes
+
+    @cached_property
+    def _candidates_by_repository(self) -> dict[str, list[Candidate]]:
+        found = defaultdict(list)
+        for candidate in self._found.plan.candidates:
+            found[candidate.repository].append(candidate)
+        return found
+
+    @cached_property
+    def _damage(self) -> dict[str, str]:
+        """One finding for each damaged repository. That of a manifest's data ends with the repository's name."""
+        found = {}
+        for path, problem in self._found.plan.damage:
+            name = path.removeprefix(f"{REPOSITORIES}/").partition("/_")[0]
+            found[name if path.startswith(REPOSITORIES) else problem.rpartition("(")[2][:-1]] = f": {problem}, {path}"
+        return found
+
+
+def _used(uses: list[Use], lead: str = "used by") -> Step:
+    others = " and others" * (len(uses) > 1)
+    return Step(Cause.USE, f"{lead} {uses[0].who} ({uses[0].field}){others}", uses=tuple(uses))
+
+
+def _tagged(tag: Name) -> Step:
+    return Step(Cause.TAG, f"it is tagged {tag}", tag)
+
+
+def _part_of(cause: Cause, parent: Name) -> Step:
+    return Step(cause, f"it is part of the {cause} {parent}", parent)

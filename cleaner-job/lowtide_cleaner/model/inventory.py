@@ -1,0 +1,129 @@
+"""What a store holds, as plain data. Times are the storage's, in nanoseconds."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG
+from lowtide_cleaner.model.manifests import Manifest, Unreadable
+
+EMPTY_LINK = "the link is empty"
+
+
+class Damage(NamedTuple):
+    path: str
+    problem: str
+
+
+class Link(NamedTuple):
+    # The digest in it: "" if there is none to be read.
+    target: str
+    mtime: int
+
+
+class Stat(NamedTuple):
+    size: int
+    mtime: int
+    # Whether the folder lacks its file. The time is then the folder's.
+    hollow: bool = False
+
+
+@dataclass(slots=True)
+class Oddities:
+    """What few repositories have."""
+
+    uploads: dict[str, Stat] = field(default_factory=dict)
+    # Folders without their link, by kind and name, with their times.
+    hollow: dict[tuple[str, str], int] = field(default_factory=dict)
+    # Links that hold another digest than their name: a blob pushed by SHA-512 is stored by SHA-256.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # Digests whose link is damaged. They stay, with all that they need.
+    pinned: set[str] = field(default_factory=set)
+    # Damage here might refer to anything in the repository, so all of it stays.
+    frozen: bool = False
+    # Its folders can't go: they hold unknown files.
+    cluttered: bool = False
+    # The newest time of its folders, if it holds nothing else.
+    mtime: int = 0
+
+
+_NO_ODDITIES = Oddities()
+
+
+@dataclass(slots=True)
+class Repository:
+    name: str
+    tags: dict[str, Link] = field(default_factory=dict)
+    manifests: dict[str, int] = field(default_factory=dict)
+    layers: dict[str, int] = field(default_factory=dict)
+    # When a tag was pushed, where its link's time may be later. None if the storage no longer tells.
+    push_times: dict[str, int | None] = field(default_factory=dict)
+    _oddities: Oddities | None = None
+
+    @property
+    def odd(self) -> Oddities:
+        """For reading."""
+        return self._oddities or _NO_ODDITIES
+
+    def note(self) -> Oddities:
+        """For writing."""
+        self._oddities = self._oddities or Oddities()
+        return self._oddities
+
+    def pushed(self, tag: str) -> int:
+        return self.push_times.get(tag) or self.tags[tag].mtime
+
+    def link(self, kind: str, name: str) -> Link | None:
+        if kind == TAG:
+            return self.tags.get(name)
+        mtime = (self.manifests if kind == MANIFEST else self.layers).get(name)
+        if mtime is None:
+            return None
+        return Link("" if name in self.odd.pinned else self.odd.aliases.get(name, name), mtime)
+
+    def add_link(self, kind: str, name: str, link: Link) -> None:
+        if kind == TAG:
+            self.tags[name] = link
+            if not link.target:
+                self.note().frozen = True
+            return
+        (self.layers if kind == LAYER else self.manifests)[name] = link.mtime
+        if not link.target:
+            self.note().pinned.add(name)
+            # Data is stored by its SHA-256, which only the link of a blob that was pushed by another digest tells.
+            self.note().frozen |= not name.startswith("sha256:")
+        elif link.target != name:
+            self.note().aliases[name] = link.target
+
+    def manifest_digests(self) -> set[str]:
+        """Of the data behind its tags and manifest links."""
+        digests = {*self.manifests, *(link.target for link in self.tags.values())} - {""}
+        aliases = self.odd.aliases
+        return {aliases.get(digest, digest) for digest in digests} if aliases else digests
+
+    def size(self) -> int:
+        """How many items it has."""
+        return len(self.tags) + len(self.manifests) + len(self.layers) + len(self.odd.uploads) + len(self.odd.hollow)
+
+
+@dataclass
+class Inventory:
+    repositories: dict[str, Repository] = field(default_factory=dict)
+    blobs: set[str] = field(default_factory=set)
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    unreadable: dict[str, Unreadable] = field(default_factory=dict)
+    damage: list[Damage] = field(default_factory=list)
+    # Paths that the registry does not write. They are left alone.
+    unknown: list[str] = field(default_factory=list)
+    # Some links could not even be listed. They might need any blob, so none may go.
+    blind: bool = False
+
+    def drop_listing(self) -> None:
+        """Makes room for its successor, whoever still holds it. Only the manifests and repositories' names stay."""
+        self.blobs = set()
+        for repository in self.repositories.values():
+            repository.tags, repository.manifests, repository.layers, repository.push_times = {}, {}, {}, {}
+
+    def repository(self, name: str) -> Repository:
+        if name not in self.repositories:
+            self.repositories[name] = Repository(name)
+        return self.repositories[name]

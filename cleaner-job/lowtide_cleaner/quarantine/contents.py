@@ -1,0 +1,242 @@
+"""The images in quarantine, and where their parts are.
+
+One image may be spread over several runs: a later one takes the layers that it shared with an image that stayed.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.completeness import Lack
+from lowtide_cleaner.model.inventory import Inventory, Link, Repository
+from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.planning.plan import top_manifests
+from lowtide_cleaner.planning.rules import subject_of
+from lowtide_cleaner.quarantine.journal import Journal
+from lowtide_cleaner.storage import Storage, survey
+
+Key = tuple[str, str, str]
+
+
+class Image(NamedTuple):
+    repository: str
+    tag: str | None
+    digest: str
+    # The run that holds it, or "" for one that is in the registry.
+    run: str = ""
+
+    @property
+    def name(self) -> str:
+        return layout.image_name(self.repository, self.tag, self.digest)
+
+
+class Part(NamedTuple):
+    journal: Journal
+    number: int
+    # The digest that a link holds.
+    target: str = ""
+
+    @property
+    def item(self) -> Item:
+        return self.journal.items[self.number]
+
+
+class Parts(NamedTuple):
+    """What must come back for an image to be whole, each after what it needs, and what is nowhere."""
+
+    held: list[Part]
+    lacks: list[Lack]
+
+
+class Holdings:
+    """`journals` come oldest first. `live` saves a scan of the store."""
+
+    def __init__(self, storage: Storage, journals: Sequence[Journal], live: Inventory | None = None) -> None:
+        self._storage, self.journals = storage, journals
+        self.live = live or survey.scan(storage)
+        # The newest copy first.
+        self._parts: dict[Key, list[Part]] = defaultdict(list)
+        # The store with every quarantine put back.
+        self._all = Inventory(blobs=self.live.blobs, manifests=dict(self.live.manifests))
+        for journal in reversed(self.journals):
+            self._add(journal)
+        self._read_manifests()
+        self._referrers = self._held_referrers()
+
+    def images(self) -> list[Image]:
+        """Those of the newest run first. Referrers whose subject is held are part of it."""
+        tags: list[Image] = []
+        manifests: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for (kind, repository, name), parts in self._parts.items():
+            for part in parts:
+                if kind == TAG:
+                    tags.append(Image(repository, name, part.target, part.journal.run))
+                elif kind == MANIFEST:
+                    manifests[repository, part.journal.run].append(name)
+        tagged: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for image in tags:
+            tagged[image.repository, image.run].add(image.digest)
+        untagged = [
+            Image(repository, None, digest, run)
+            for (repository, run), digests in manifests.items()
+            for digest in top_manifests(self._all, digests, tagged[repository, run])
+        ]
+        held = {(digest, run) for (_, run), digests in manifests.items() for digest in digests}
+        found = [image for image in tags + untagged if (self._subject(image), image.run) not in held]
+        age = {journal.run: -place for place, journal in enumerate(self.journals)}
+        return sorted(found, key=lambda image: (age[image.run], image.name))
+
+    def live_images(self) -> list[Image]:
+        return [
+            Image(repository.name, tag, link.target)
+            for repository in self.live.repositories.values()
+            for tag, link in repository.tags.items()
+            if link.target
+        ]
+
+    def live_tag(self, image: Image) -> Link | None:
+        return self._live(image.repository).tags.get(image.tag or "")
+
+    def tag_of(self, image: Image) -> Part | None:
+        parts = self._parts.get((TAG, image.repository, image.tag or ""), ())
+        return next((part for part in parts if part.journal.run == image.run), None)
+
+    def has_live_manifest(self, repository: str, digest: str) -> bool:
+        return digest in self._live(repository).manifests
+
+    def holds_manifest(self, repository: str, digest: str) -> bool:
+        return (MANIFEST, repository, digest) in self._parts
+
+    def parts_of(self, image: Image) -> Parts:
+        """Without its tag, and with those of its referrers that are whole."""
+        return self._gather(image.repository, image.digest, set())
+
+    def parts_of_layer(self, layer: Image) -> Parts:
+        found = Parts([], [])
+        self._need_layer(found, layer.repository, layer.digest)
+        return found
+
+    def _gather(self, repository: str, top: str, seen: set[tuple[str, str]]) -> Parts:
+        found = Parts([], [])
+        # Each manifest is met twice: its link comes back after all that hangs on it.
+        pending = [(top, False)]
+        while pending:
+            digest, last = pending.pop()
+            if last:
+                self._add_referrers(found, repository, digest, seen)
+                self._need_link(found, MANIFEST, repository, digest)
+            elif (repository, digest) not in seen:
+                seen.add((repository, digest))
+                pending.append((digest, True))
+                pending += [(child, False) for child in self._need_content(found, repository, digest)]
+        return found
+
+    def _need_content(self, found: Parts, repository: str, digest: str) -> tuple[str, ...]:
+        """Returns the manifest's children."""
+        data = self._data_of(repository, digest)
+        manifest, unreadable = self._all.manifests.get(data), self._all.unreadable.get(data)
+        if unreadable or not manifest:
+            found.lacks.append(Lack(BLOB, "", data, unreadable.problem if unreadable else "the manifest is missing"))
+            return ()
+        self._need_data(found, data, "the manifest's data is missing")
+        for blob in manifest.blobs:
+            layer = Parts([], [])
+            self._need_layer(layer, repository, blob)
+            if not layer.lacks or blob not in manifest.foreign:
+                found.held.extend(layer.held)
+                found.lacks.extend(layer.lacks)
+        # A sparse index names platforms that were never pushed.
+        return tuple(child for child in manifest.children if self._is_linked(repository, child))
+
+    def _is_linked(self, repository: str, digest: str) -> bool:
+        both = self._all.repository(repository)
+        return digest in both.manifests or digest in both.layers or digest in self._live(repository).layers
+
+    def _need_layer(self, found: Parts, repository: str, digest: str) -> None:
+        self._need_link(found, LAYER, repository, digest)
+        self._need_data(found, self._data_of(repository, digest), "the layer's data is missing")
+
+    def _add_referrers(self, found: Parts, repository: str, subject: str, seen: set[tuple[str, str]]) -> None:
+        for part in self._referrers.get(subject, ()):
+            kind, home, name = part.item[:3]
+            # A repository that has the subject too has referrers of its own. One that has not only keeps signatures.
+            if home != repository and subject in self._all.repository(home).manifests:
+                continue
+            trial = set(seen)
+            referrer = self._gather(home, part.target if kind == TAG else name, trial)
+            if not referrer.lacks:
+                seen |= trial
+                found.held.extend(referrer.held)
+                if kind == TAG and name not in self._live(home).tags:
+                    found.held.append(part)
+
+    def _need_link(self, found: Parts, kind: str, repository: str, digest: str) -> None:
+        # Distribution 2.8 also serves a manifest that is linked as a layer.
+        for each in dict.fromkeys((kind, LAYER)):
+            if (link := self._live(repository).link(each, digest)) and link.target:
+                return
+            if parts := self._parts.get((each, repository, digest)):
+                found.held.append(parts[0])
+                return
+        found.lacks.append(Lack(kind, repository, digest, f"the {kind}'s link is missing or damaged"))
+
+    def _need_data(self, found: Parts, digest: str, problem: str) -> None:
+        if digest in self.live.blobs and self._storage.exists(layout.blob_file(digest)):
+            return
+        if held := self._held_blob(digest, 1):
+            found.held.append(held[0])
+        else:
+            found.lacks.append(Lack(BLOB, "", digest, problem))
+
+    def _held_blob(self, digest: str, limit: int) -> tuple[Part, bytes] | None:
+        for part in self._parts.get((BLOB, "", digest), ()):
+            # A purge that was cut off leaves folders without their data.
+            with suppress(FileNotFoundError):
+                return part, part.journal.quarantine.read_blob(part.number, part.item, limit)
+        return None
+
+    def _add(self, journal: Journal) -> None:
+        items = {number: item for number, item in journal.held().items() if item.kind != UPLOAD}
+        links = journal.quarantine.links(items)
+        for number, item in items.items():
+            if item.kind == BLOB:
+                self._parts[item[:3]].append(Part(journal, number))
+            elif (link := links[number]).target and link.mtime != HOLLOW:
+                self._parts[item[:3]].append(Part(journal, number, link.target))
+                self._all.repository(item.repository).add_link(item.kind, item.name, link)
+
+    def _read_manifests(self) -> None:
+        for name, repository in self.live.repositories.items():
+            both = self._all.repository(name)
+            both.manifests.update(repository.manifests)
+            both.tags.update(repository.tags)
+            if aliases := repository.odd.aliases:
+                both.note().aliases.update(aliases)
+        survey.read_manifests(self._all, self._read_blobs)
+
+    def _read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
+        for digest, data in self._storage.read_blobs(digests, limit):
+            held = self._held_blob(digest, limit) if isinstance(data, FileNotFoundError) else None
+            yield digest, held[1] if held else data
+
+    def _held_referrers(self) -> dict[str, list[Part]]:
+        referrers = defaultdict(list)
+        for (kind, repository, name), parts in self._parts.items():
+            if kind in (TAG, MANIFEST):
+                image = Image(repository, name, parts[0].target) if kind == TAG else Image(repository, None, name)
+                if subject := self._subject(image):
+                    referrers[subject].append(parts[0])
+        return referrers
+
+    def _subject(self, image: Image) -> str:
+        if image.tag:
+            return subject_of(image.tag, image.digest)
+        return manifest.subject if (manifest := self._all.manifests.get(image.digest)) else ""
+
+    def _data_of(self, repository: str, digest: str) -> str:
+        return self._all.repository(repository).odd.aliases.get(digest, digest)
+
+    def _live(self, repository: str) -> Repository:
+        return self.live.repositories.get(repository) or Repository(repository)

@@ -1,0 +1,59 @@
+"""Findings, as JSON and as text."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lowtide.logs import printable
+from lowtide.units import format_bytes, format_count
+from lowtide_cleaner.report.runs import table
+from lowtide_cleaner.verify.check import Finding, Findings
+
+
+def findings_json(found: Findings, with_cluster: bool) -> dict[str, Any]:
+    def entry(image: Any, finding: Finding) -> dict[str, Any]:
+        return {
+            **{key: getattr(image, key) for key in ("repository", "tag", "digest")},
+            "lacks": [{"name": lack.name, "path": lack.path, "problem": lack.problem} for lack in finding.lacks],
+            "users": [use.user._asdict() | {"field": use.field, "cluster": use.cluster} for use in finding.users],
+            "restorable": finding.restorable,
+        }
+
+    return {
+        "result": "Succeeded",
+        "reason": "DamageFound" if found.is_damaged else "",
+        "message": _message(found, with_cluster),
+        "checkedImages": found.checked,
+        "checkedCluster": with_cluster,
+        "hashedBytes": found.hashed,
+        "broken": [entry(*each) for each in found.broken.items()],
+        "missing": [entry(*each) for each in found.missing.items()],
+        "damage": [damage._asdict() for damage in sorted(found.damage)],
+    }
+
+
+def findings_text(found: Findings, with_cluster: bool) -> str:
+    entries = [
+        *(_lines("Broken", image.name, finding) for image, finding in found.broken.items()),
+        *(_lines("Missing", reference.name, finding) for reference, finding in found.missing.items()),
+    ]
+    parts = ["\n  ".join(map(printable, lines)) for lines in entries]
+    if found.damage:
+        parts.append(table(("PATH", "PROBLEM"), sorted(found.damage)))
+    return "\n\n".join([*parts, _message(found, with_cluster)])
+
+
+def _lines(state: str, name: str, finding: Finding) -> Iterator[str]:
+    yield f"{state}: {name}"
+    yield from (f"{lack.problem}: {lack.name}" for lack in finding.lacks)
+    yield from (f"used by {use.who} ({use.field})" for use in finding.users)
+    if finding.restorable:
+        yield f"held in quarantine: run `lowtide restore {name}`"
+
+
+def _message(found: Findings, with_cluster: bool) -> str:
+    text = f"Checked {format_count(found.checked, 'image')}"
+    text += f" and hashed {format_bytes(found.hashed)}" if found.hashed else ""
+    counts = {"broken image": len(found.broken), "missing image": len(found.missing), "damaged path": len(found.damage)}
+    faults = [format_count(count, noun) for noun, count in counts.items() if count]
+    text += f". Found {', '.join(faults)}." if faults else ". All are whole."
+    return text if with_cluster else f"{text} Without a cluster, only tags were checked."

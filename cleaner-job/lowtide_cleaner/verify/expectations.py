@@ -1,0 +1,110 @@
+"""The images that objects surely expect in this registry.
+
+A run keeps whatever might be a reference. Calling an image missing takes the opposite caution.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from lowtide.globs import glob_matcher
+from lowtide.image_names import DIGEST_PATTERN, TAG_PATTERN, is_repository
+from lowtide.postponement import is_postponed
+from lowtide.profiles import Kind, Profile
+from lowtide.resources import Object
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.planning.ownership import spent_references
+from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Use
+
+_REFERENCE = re.compile(
+    f"(?:docker://|oci://)?([^/]*[.:][^/]*|localhost)/([^:@]+)(?::({TAG_PATTERN}))?(?:@({DIGEST_PATTERN}))?"
+).fullmatch
+_SERVICE_SUFFIX = re.compile(r"(?:\.svc(?:\.cluster\.local)?)?(?::(?:80|443))?$|\.svc(?:\.cluster\.local)?(?=:)").sub
+
+
+class Reference(NamedTuple):
+    """It has a tag or a digest, never both."""
+
+    repository: str
+    tag: str | None
+    digest: str | None
+
+    @property
+    def name(self) -> str:
+        return layout.image_name(self.repository, self.tag, self.digest or "")
+
+
+class Expectations:
+    def __init__(self, url: str | None, profiles: Sequence[Profile], stored: Container[str] = ()) -> None:
+        self._stored = stored
+        self._host = _plain(urlsplit(url).netloc) if url else None
+        # A pattern that starts with a wildcard fits other registries' images as well.
+        globs = [glob for profile in profiles for glob in profile.repositories if glob[:1].isalnum()]
+        self._is_managed = glob_matcher(globs)
+        self._uses: dict[Reference, list[Use]] = defaultdict(list)
+        self._importing: set[str] = set()
+
+    def references(self) -> dict[Reference, list[Use]]:
+        return {found: uses for found, uses in self._uses.items() if found.repository not in self._importing}
+
+    def see(self, kind_name: str, kinds: Sequence[Kind], obj: Object) -> None:
+        if any(_is_importing(kind, obj) for kind in kinds):
+            self._importing.update(name for kind in kinds if kind.owns for name in kind.owns.repositories_of(obj))
+            return
+        status = obj.get("status") or {}
+        if obj["metadata"].get("deletionTimestamp") or status.get("phase") in ("Failed", "Succeeded"):
+            return
+        user, spent = Owner.of(kind_name, obj), spent_references(kinds, obj)
+        waiting = _failing_pulls(status) if kind_name == "Pod" else set()
+        # Annotations quote earlier versions, and a Pod's status may give any name that the node knows its image by.
+        for key in obj.keys() - ({"metadata"} if kinds else {"metadata", "status"}):
+            for path, text in _image_fields(key, obj[key]):
+                if text not in spent and (reference := self._parse(text, path, text in waiting)):
+                    uses = self._uses[reference]
+                    if len(uses) < MAX_USERS and all(use.user != user for use in uses):
+                        uses.append(Use(user, path))
+
+    def _parse(self, text: str, path: str, fails_to_pull: bool) -> Reference | None:
+        if not (match := _REFERENCE(text)) or not is_repository(match[2]):
+            return None
+        host, repository, tag, digest = match.groups()
+        is_ours = _plain(host) == self._host or self._is_managed(repository)
+        if not is_ours and not (fails_to_pull and repository in self._stored):
+            return None
+        if digest:
+            return Reference(repository, None, digest)
+        return Reference(repository, tag or "latest", None) if tag or not path.lower().endswith("url") else None
+
+
+def _is_importing(kind: Kind, obj: Object) -> bool:
+    unsettled = kind.postpone and kind.postpone.when(obj) and not kind.postpone.settled(obj)
+    return bool(unsettled or is_postponed(obj) or any(busy and busy(obj) for busy in (kind.provisioning, kind.idle)))
+
+
+def _failing_pulls(status: Object) -> set[str]:
+    """A Pod that can't pull from a repository which is stored here likely means this registry, by whatever host."""
+    return {
+        container["image"]
+        for key in ("initContainerStatuses", "containerStatuses")
+        for container in status.get(key) or ()
+        if container.get("state", {}).get("waiting", {}).get("reason") in ("ErrImagePull", "ImagePullBackOff")
+    }
+
+
+def _image_fields(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    """An argument or a variable may name an image that is yet to be built, so those don't count."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if key != "metadata":
+                yield from _image_fields(f"{path}.{key}", inner)
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _image_fields(f"{path}[{index}]", inner)
+    elif isinstance(value, str) and path.lower().endswith(("image", "image.reference", "url")):
+        yield path, value
+
+
+def _plain(host: str) -> str:
+    return _SERVICE_SUFFIX("", host.lower())
