@@ -30,7 +30,7 @@ bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 e2e: $(READY) ## Install Lowtide on a real node, run it and remove it; needs root; ARGS go to pytest
-	$(TESTBED).node_sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)
+	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)
 
 test-wheel: tools ## Install Lowtide by pip, from a wheel and from git, and run it outside the checkout
 	$(BIN)/pytest tests/e2e/test_wheel.py $(ARGS)
@@ -57,7 +57,7 @@ lock: $(READY) ## Pin pyproject.toml's dependencies in requirements/; ARGS=--upg
 	$(COMPILE) requirements/build.in -c requirements/dev.txt -o requirements/build.txt
 
 tools: $(READY) ## Install the servers and clients, and link them into .tools/bin
-	@$(TESTBED).tools
+	@$(TESTBED).servers.tools
 
 clean: ## Remove all that the other targets installed
 	rm -rf .venv .tools .run

@@ -5,14 +5,14 @@ import compileall
 import pytest
 
 from testbed import PROJECT
-from testbed.arena import open_arena
-from testbed.clients import Clients
-from testbed.cluster import Cluster
-from testbed.deckhouse import Controller
-from testbed.product import Lowtide, Webhook
-from testbed.proxy import Proxy
-from testbed.registry import Registry
-from testbed.s3 import Garage
+from testbed.faults.arena import open_arena
+from testbed.faults.proxy import Proxy
+from testbed.servers.clients import Clients
+from testbed.servers.cluster import Cluster
+from testbed.servers.product import Lowtide, Webhook
+from testbed.servers.registry import Registry
+from testbed.servers.s3 import Garage
+from testbed.stand_ins.deckhouse import Controller
 
 
 def pytest_configure():
@@ -33,6 +33,11 @@ def cluster(control_plane):
     """The shipped manifests and the Deckhouse CRDs, and nothing that an earlier test made."""
     yield control_plane
     control_plane.reset()
+
+
+@pytest.fixture
+def api(cluster):
+    return cluster.api
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import os
 from statistics import median
 
 from benchmarks import chart, measuring, stores
-from testbed.tools import LOWTIDE
+from testbed.servers.tools import LOWTIDE
 
 STORES = {"A": stores.store_a, "B": stores.store_b}
 PLACES = {"tmpfs": measuring.TMPFS, "disk": measuring.DISK}

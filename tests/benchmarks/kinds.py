@@ -12,13 +12,13 @@ import yaml
 
 from benchmarks import clusters, measuring
 from lowtide.units import format_time
-from testbed import images, objects
-from testbed.cluster import Cluster
-from testbed.custom_kinds import crd_of
-from testbed.processes import wait_for
-from testbed.product import config_for
-from testbed.registry import Registry
-from testbed.tools import LOWTIDE
+from testbed.builders import images, objects
+from testbed.builders.custom_kinds import crd_of
+from testbed.servers.cluster import Cluster
+from testbed.servers.processes import wait_for
+from testbed.servers.product import config_for
+from testbed.servers.registry import Registry
+from testbed.servers.tools import LOWTIDE
 
 KINDS, GROUPS = 200, 40
 OBJECTS = int(os.environ.get("BENCH_OBJECTS", 50_000))

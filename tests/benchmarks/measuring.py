@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed import PROJECT
-from testbed.tools import tool
+from testbed.servers.tools import tool
 
 TMPFS = Path("/dev/shm")
 DISK = PROJECT / ".run"

@@ -10,12 +10,12 @@ import yaml
 
 from benchmarks import clusters, measuring
 from lowtide.units import format_time
-from testbed import images, objects
-from testbed.cluster import Cluster
-from testbed.processes import wait_for
-from testbed.product import config_for
-from testbed.registry import Registry
-from testbed.tools import LOWTIDE
+from testbed.builders import images, objects
+from testbed.servers.cluster import Cluster
+from testbed.servers.processes import wait_for
+from testbed.servers.product import config_for
+from testbed.servers.registry import Registry
+from testbed.servers.tools import LOWTIDE
 
 PODS = int(os.environ.get("BENCH_PODS", 50_000))
 # The smallest cluster below uses each image.

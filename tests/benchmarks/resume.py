@@ -11,10 +11,11 @@ from lowtide import names, postponement
 from lowtide.kube import Kube
 from lowtide.resources import Resource
 from lowtide.resume import CONCURRENT_PATCHES
-from testbed import objects, processes
-from testbed.cluster import Cluster
-from testbed.processes import wait_for
-from testbed.product import LEASE, Lowtide, Webhook
+from testbed.builders import objects
+from testbed.servers import processes
+from testbed.servers.cluster import Cluster
+from testbed.servers.processes import wait_for
+from testbed.servers.product import LEASE, Lowtide, Webhook
 
 OBJECTS = 1000
 _RELEASED = {"spec": {"holderIdentity": ""}}

@@ -4,8 +4,8 @@ import json
 from statistics import median
 
 from benchmarks import measuring, stores
-from testbed.s3 import Bucket, Garage
-from testbed.tools import LOWTIDE
+from testbed.servers.s3 import Bucket, Garage
+from testbed.servers.tools import LOWTIDE
 
 # At sizes that the stock collector can finish.
 STORES = {"A, a fifth": (stores.store_a, 0.2), "B, a tenth": (stores.store_b, 0.1)}

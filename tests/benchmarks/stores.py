@@ -7,7 +7,7 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from testbed.images import DOCKER_MANIFEST
+from testbed.builders.images import DOCKER_MANIFEST
 
 DEAD_SHARE = 0.3
 _CONFIG = "application/vnd.docker.container.image.v1+json"

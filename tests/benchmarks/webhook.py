@@ -8,10 +8,11 @@ from statistics import median
 
 from benchmarks import measuring
 from lowtide_webhook.webhooks import TIMEOUT_SECONDS
-from testbed import objects, processes
-from testbed.cluster import Cluster
-from testbed.product import Lowtide, Webhook
-from testbed.tools import tool
+from testbed.builders import objects
+from testbed.servers import processes
+from testbed.servers.cluster import Cluster
+from testbed.servers.product import Lowtide, Webhook
+from testbed.servers.tools import tool
 
 # Short turns, so that both sides meet the same noise.
 SECONDS, CLIENTS, MANY_CLIENTS = 1, 50, 200

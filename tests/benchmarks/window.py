@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from benchmarks import filesystem, measuring, stores
-from testbed import objects
-from testbed.cluster import Cluster
-from testbed.product import config_for
-from testbed.registry import Registry
-from testbed.tools import LOWTIDE
+from testbed.builders import objects
+from testbed.servers.cluster import Cluster
+from testbed.servers.product import config_for
+from testbed.servers.registry import Registry
+from testbed.servers.tools import LOWTIDE
 
 
 def create_owners(cluster, store):

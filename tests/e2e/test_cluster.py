@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from testbed import images, objects
-from testbed.cluster import CRDS
-from testbed.custom_kinds import install_crd
-from testbed.node import Node
-from testbed.node_admin import PATIENCE, WEBHOOK, Admin, writer_pod
-from testbed.node_helm import Shop
-from testbed.node_registry import NAMESPACE, PORT, DeployedRegistry
-from testbed.processes import run, wait_for
+from testbed.builders import images, objects
+from testbed.builders.custom_kinds import install_crd
+from testbed.servers.cluster import CRDS
+from testbed.servers.node import Node
+from testbed.servers.node.admin import PATIENCE, WEBHOOK, Admin, writer_pod
+from testbed.servers.node.helm import Shop
+from testbed.servers.node.registry import NAMESPACE, PORT, DeployedRegistry
+from testbed.servers.processes import run, wait_for
 
 pytestmark = pytest.mark.timeout(900)
 

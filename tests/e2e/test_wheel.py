@@ -7,9 +7,10 @@ import sys
 import pytest
 import yaml
 
-from testbed import PROJECT, deployments, images, objects
-from testbed.processes import run
-from testbed.product import config_for
+from testbed import PROJECT
+from testbed.builders import deployments, images, objects
+from testbed.servers.processes import run
+from testbed.servers.product import config_for
 
 
 def pip(*args):

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
-from testbed import images, objects
-from testbed.api import Api, ApiError
-from testbed.deckhouse import Controller
-from testbed.processes import wait_for
+from testbed.builders import images, objects
+from testbed.servers.api import Api, ApiError
+from testbed.servers.processes import wait_for
+from testbed.stand_ins.deckhouse import Controller
 
 
 def samples():

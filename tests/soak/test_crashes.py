@@ -2,7 +2,7 @@
 
 import pytest
 
-from testbed.crashes import API_FAULTS, PHASES, STORES, Scenario
+from testbed.faults.crashes import API_FAULTS, PHASES, STORES, Scenario
 
 pytestmark = [pytest.mark.timeout(1800), pytest.mark.parametrize("backend", STORES)]
 each_stage = pytest.mark.parametrize("stage", ["run", "roll-back", "finish"])

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from testbed.arena import on_both, on_s3
-from testbed.interleavings import every_split, race
-from testbed.race_soak import Soak
+from testbed.faults.arena import on_both, on_s3
+from testbed.faults.interleavings import every_split, race
+from testbed.faults.race_soak import Soak
 
 MINUTES = float(os.environ.get("MINUTES", 30))
 

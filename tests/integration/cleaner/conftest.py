@@ -3,9 +3,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from testbed import images
-from testbed.objects import image_of, pod, virtual_image
-from testbed.product import phase
+from testbed.builders import images
+from testbed.builders.objects import image_of, pod, virtual_image
+from testbed.servers.product import phase
 
 
 class Scene:
@@ -90,11 +90,6 @@ class Scene:
     def assert_untouched(self):
         assert self.files() == self.before
         images.assert_pulls(self._registry, self.kept, self.garbage)
-
-
-@pytest.fixture
-def api(cluster):
-    return cluster.api
 
 
 @pytest.fixture

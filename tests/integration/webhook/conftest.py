@@ -3,9 +3,9 @@ import time
 import pytest
 
 from lowtide.units import format_micro_time, format_time
-from testbed.objects import gates, pod, uid
-from testbed.processes import wait_for
-from testbed.product import LEASE
+from testbed.builders.objects import gates, pod, uid
+from testbed.servers.processes import wait_for
+from testbed.servers.product import LEASE
 
 
 class HandWrittenWindow:

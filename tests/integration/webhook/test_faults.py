@@ -7,9 +7,9 @@ import pytest
 from lowtide.kube import Kube
 from lowtide.profiles import load_profiles
 from lowtide.resume import Resumed, resume_all
-from testbed.objects import POSTPONED, gates, importer_pod, is_annotated, is_postponed, pod, virtual_disk
-from testbed.processes import wait_for
-from testbed.product import Webhook
+from testbed.builders.objects import POSTPONED, gates, importer_pod, is_annotated, is_postponed, pod, virtual_disk
+from testbed.servers.processes import wait_for
+from testbed.servers.product import Webhook
 
 PROFILES = load_profiles(["deckhouse"])
 LEASE_WATCH = r"/leases\?"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from testbed.api import ApiError
-from testbed.objects import build, pod
+from testbed.builders.objects import build, pod
+from testbed.servers.api import ApiError
 
 
 def test_both_pod_templates_pass_pod_security_restricted(api):

@@ -9,10 +9,11 @@ import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from testbed import PROJECT, objects
-from testbed.processes import free_port, run, wait_for
-from testbed.product import Webhook
-from testbed.tools import LOWTIDE_WEBHOOK, tool
+from testbed import PROJECT
+from testbed.builders import objects
+from testbed.servers.processes import free_port, run, wait_for
+from testbed.servers.product import Webhook
+from testbed.servers.tools import LOWTIDE_WEBHOOK, tool
 
 MONITORING = PROJECT / "manifests/monitoring"
 RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())

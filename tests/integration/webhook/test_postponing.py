@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from testbed.api import ApiError
-from testbed.objects import (
+from testbed.builders.objects import (
     GATE,
     POSTPONED,
     WRITER_LABEL,
@@ -19,7 +18,8 @@ from testbed.objects import (
     virtual_disk,
     virtual_image,
 )
-from testbed.processes import wait_for
+from testbed.servers.api import ApiError
+from testbed.servers.processes import wait_for
 
 BOTH_EVENTS = ["ProvisioningPostponed", "ProvisioningResumed"]
 

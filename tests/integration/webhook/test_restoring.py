@@ -4,9 +4,9 @@ import pytest
 
 from lowtide.kube import Kube
 from lowtide.workload import Workload, read_only_holder
-from testbed.objects import condition, deployment
-from testbed.processes import wait_for
-from testbed.product import Webhook
+from testbed.builders.objects import condition, deployment
+from testbed.servers.processes import wait_for
+from testbed.servers.product import Webhook
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ import urllib3
 
 from lowtide_webhook.certificates import OVERLAP, issuer, read_all, renewed
 from lowtide_webhook.registration import PROPAGATION_SECONDS
-from testbed.objects import gates, pod
-from testbed.processes import Process, free_port, wait_for
-from testbed.product import Webhook
-from testbed.tools import LOWTIDE_WEBHOOK
+from testbed.builders.objects import gates, pod
+from testbed.servers.processes import Process, free_port, wait_for
+from testbed.servers.product import Webhook
+from testbed.servers.tools import LOWTIDE_WEBHOOK
 
 SECRET = "/api/v1/namespaces/lowtide/secrets/lowtide-webhook-tls"
 

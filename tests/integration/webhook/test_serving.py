@@ -10,10 +10,10 @@ import urllib3
 
 from lowtide_webhook.app import MAX_REVIEW_BYTES
 from testbed import PROJECT
-from testbed.objects import is_annotated, virtual_disk
-from testbed.processes import Process, free_port, run, wait_for
-from testbed.product import Webhook
-from testbed.tools import LOWTIDE_WEBHOOK
+from testbed.builders.objects import is_annotated, virtual_disk
+from testbed.servers.processes import Process, free_port, run, wait_for
+from testbed.servers.product import Webhook
+from testbed.servers.tools import LOWTIDE_WEBHOOK
 
 KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 SECRET = ("Secret", "lowtide-webhook-tls", "lowtide")

@@ -1,8 +1,15 @@
 """The webhook beside the stand-in for Deckhouse's controller."""
 
-from testbed.objects import cluster_virtual_image, condition, is_annotated, is_postponed, virtual_disk, virtual_image
-from testbed.processes import wait_for
-from testbed.product import Webhook
+from testbed.builders.objects import (
+    cluster_virtual_image,
+    condition,
+    is_annotated,
+    is_postponed,
+    virtual_disk,
+    virtual_image,
+)
+from testbed.servers.processes import wait_for
+from testbed.servers.product import Webhook
 
 
 def test_the_controller_and_two_replicas_do_not_loop(cluster, api, webhook, controller, window, events, tmp_path):

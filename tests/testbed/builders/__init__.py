@@ -1,0 +1,1 @@
+"""Images, objects and stores, as values."""

@@ -1,0 +1,1 @@
+"""Real programs, started on loopback or on a node of their own."""

@@ -1,0 +1,1 @@
+"""Stand-ins for the controllers that do not run here."""
