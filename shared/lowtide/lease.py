@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 
 from lowtide import names
-from lowtide.errors import ConfigError, LowtideError, Refused
+from lowtide.errors import ConfigError, LowtideError, Reason, Refused
 from lowtide.kube import REQUEST_SECONDS, ApiError, Kube
 from lowtide.resources import LEASES, Object
 from lowtide.units import format_duration, format_micro_time, format_time
@@ -33,7 +33,7 @@ def read_window(kube: Kube) -> Window:
 
 def held_by(window: Window) -> Refused:
     return Refused(
-        "LeaseHeld",
+        Reason.LEASE_HELD,
         f"The Lease {names.LEASE} is held by {window.holder} ({window.phase or 'no phase'}) since "
         f"{format_time(window.since)}. Wait for it to end; "
         f"unless renewed, it expires at {format_time(window.expires)}.",

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
 from lowtide_cleaner.gc.preview import Preview
@@ -57,7 +57,7 @@ def ask_and_delete(
     if outcome.spared and not outcome.error:
         spared = f"Came into use or was pushed again, and so stays: {first_few(tuple(i.name for i in outcome.spared))}."
         outcome.error = (
-            LowtideError(f"{outcome.message} {spared}") if outcome.removed else Refused("ImageChanged", spared)
+            LowtideError(f"{outcome.message} {spared}") if outcome.removed else Refused(Reason.IMAGE_CHANGED, spared)
         )
     invocation.conclude(outcome)
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.units import format_bytes
 from lowtide_cleaner import cli
 from lowtide_cleaner.cli import gc as lowtide_gc
 from lowtide_cleaner.cli.delete import ask_and_delete, force_option, yes_option
 from lowtide_cleaner.cli.invocation import Duration, Group, Invocation, common_options, pass_invocation
-from lowtide_cleaner.explain.listing import Image, list_images
+from lowtide_cleaner.explain.listing import ListedImage, list_images
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.report import explain as reports
 from lowtide_cleaner.report.runs import table
@@ -112,7 +112,7 @@ def run(invocation: Invocation) -> None:
     invocation.conclude(delete_untagged(invocation))
 
 
-def _images(invocation: Invocation, kind: str, name: str | None, namespace: str | None) -> list[Image]:
+def _images(invocation: Invocation, kind: str, name: str | None, namespace: str | None) -> list[ListedImage]:
     """By owner and not by repository, as the platform cuts long names short. Signatures follow their images."""
     from lowtide_cleaner.cli.wiring import check_cluster
 
@@ -129,12 +129,12 @@ def _images(invocation: Invocation, kind: str, name: str | None, namespace: str 
     if name and not found:
         where = f" in the namespace {namespace}" if namespace else ""
         raise Refused(
-            "ImageNotFound", f"No {kind} {name} has an image{where}. `dvcr-cleaner ls {kind}` shows which do."
+            Reason.IMAGE_NOT_FOUND, f"No {kind} {name} has an image{where}. `dvcr-cleaner ls {kind}` shows which do."
         )
     return found
 
 
-def _table(images: list[Image]) -> str:
+def _table(images: list[ListedImage]) -> str:
     rows = [
         (
             image.owner.namespace or "-",

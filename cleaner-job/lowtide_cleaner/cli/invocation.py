@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import click
 
 from lowtide import logs
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import parse_duration
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.report import runs as reports
@@ -206,14 +206,14 @@ def common_options(command: F, namespace: bool = True) -> F:
 
 def confirm(question: str, flag: str = "--yes") -> None:
     if logs.in_one_off_job():
-        raise Refused("NotConfirmed", f"A Job cannot ask you, so nothing was deleted. Give {flag}.")
+        raise Refused(Reason.NOT_CONFIRMED, f"A Job cannot ask you, so nothing was deleted. Give {flag}.")
     try:
         agreed = click.confirm(question, err=True)
     except click.Abort:
         click.echo(err=True)
         agreed = False
     if not agreed:
-        raise Refused("NotConfirmed", f"Not confirmed, so nothing was deleted. Answer y, or give {flag}.")
+        raise Refused(Reason.NOT_CONFIRMED, f"Not confirmed, so nothing was deleted. Answer y, or give {flag}.")
 
 
 def print_result(result: str | bytes, nl: bool = True) -> None:

@@ -15,7 +15,7 @@ from lowtide_cleaner.gc.ports import Surroundings
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.quarantine.contents import Holdings
+from lowtide_cleaner.quarantine.contents import QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Doubt, Quarantines, no_doubt
@@ -37,28 +37,30 @@ def purge(invocation: Invocation, runs: tuple[str, ...], yes: bool, force: bool,
     storage, outcome = storage_at(invocation, root), Outcome()
     with storage.lock(f"{outcome.holder} (purge)") as guard:
         quarantines = Quarantines(storage, outcome, guard)
-        going = quarantines.committed(runs)
-        done = reports.Purge(outcome, [journal.run for journal in going])
+        to_delete = quarantines.committed(runs)
+        done = reports.Purge(outcome, [journal.run for journal in to_delete])
         done.interrupted = [journal.run for journal in quarantines.journals if not journal.commit]
-        if going:
-            done.images = [each for each in Holdings(storage, quarantines.journals).images() if each.run in done.runs]
+        if to_delete:
+            done.images = [
+                each for each in QuarantineContents(storage, quarantines.journals).images() if each.run in done.runs
+            ]
             if not force:
-                _check(invocation, storage, root, quarantines, going)
+                _check(invocation, storage, root, quarantines, to_delete)
             if not yes:
                 click.echo(reports.images_text(done.images), err=True)
-                size = format_bytes(sum(journal.held_bytes() for journal in going))
+                size = format_bytes(sum(journal.held_bytes() for journal in to_delete))
                 confirm(f"Delete {format_count(len(done.images), 'image')} for good, and free {size}?")
                 # Pushes and the cluster went on while the question stood.
                 if not force:
-                    _check(invocation, storage, root, quarantines, going)
-        quarantines.purge(going)
+                    _check(invocation, storage, root, quarantines, to_delete)
+        quarantines.purge(to_delete)
         storage.housekeep(0, guard)
     invocation.show(lambda: reports.purge_json(done), lambda: reports.purge_text(done))
     click.get_current_context().exit(EXIT_DAMAGE if outcome.damage else 0)
 
 
 def _check(
-    invocation: Invocation, storage: Storage, root: Path | None, quarantines: Quarantines, going: Sequence[Journal]
+    invocation: Invocation, storage: Storage, root: Path | None, quarantines: Quarantines, to_delete: Sequence[Journal]
 ) -> None:
     view = Surroundings(manage_nothing)
 
@@ -76,4 +78,4 @@ def _check(
             view = ClusterView(invocation.cluster)
             view.identify(storage)
             doubt = view.doubt_of_use
-    quarantines.refuse_if_needed(going, read_usage, doubt)
+    quarantines.refuse_if_needed(to_delete, read_usage, doubt)

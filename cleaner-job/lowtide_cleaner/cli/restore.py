@@ -10,7 +10,7 @@ from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invo
 from lowtide_cleaner.cli.store import root_option, storage_at
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.quarantine import expiry
-from lowtide_cleaner.quarantine.contents import Holdings
+from lowtide_cleaner.quarantine.contents import QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.report import quarantine as reports
@@ -30,7 +30,7 @@ def restore(invocation: Invocation, wanted: tuple[str, ...], only_list: bool, ro
         raise click.UsageError("Give either --list, or the runs or images to restore.")
     storage, outcome, gc = storage_at(invocation, root), Outcome(), invocation.config.gc
     if only_list:
-        found = reports.listing(Holdings(storage, Journal.find_all(storage)), gc.undo_window)
+        found = reports.listing(QuarantineContents(storage, Journal.find_all(storage)), gc.undo_window)
         invocation.show(lambda: found, lambda: reports.listing_text(found))
         if found["runs"] and gc.undo_window == AUTO and expiry.excess_of(storage, 0) > 0:
             log.warning("%s, so the next run frees the oldest of these before their time", expiry.TOO_FULL)

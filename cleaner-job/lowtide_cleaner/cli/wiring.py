@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.lease import Lease
 from lowtide.policies import Policy
 from lowtide.workload import Workload
-from lowtide_cleaner.cluster.barrier.cleanup_run import LISTED, Record
+from lowtide_cleaner.cluster.barrier.cleanup_run import LISTED, CleanupRun
 from lowtide_cleaner.cluster.barrier.maintenance import Maintenance
 from lowtide_cleaner.cluster.barrier.registry_control import RegistryControl
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
@@ -20,7 +20,7 @@ from lowtide_cleaner.registry.client import Registry
 from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Storage
 
-MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, Record, Accepted], ClusterSurroundings]
+MakeSurroundings = Callable[[Cluster, RegistryControl, Maintenance, CleanupRun, Accepted], ClusterSurroundings]
 
 
 def check_cluster(
@@ -48,7 +48,7 @@ def clean(
     kube, gc, outcome = cluster.kube, cluster.config.gc, Outcome()
     maintenance = Maintenance(kube, cluster.profiles, Lease(kube, outcome.holder, gc.lease_duration), gc.timeout)
     workload = Workload(kube, reference) if (reference := cluster.config.registry.workload) else None
-    record = Record(kube, outcome, gc.mode, selective=kind is not ClusterSurroundings)
+    record = CleanupRun(kube, outcome, gc.mode, selective=kind is not ClusterSurroundings)
     replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
     control = RegistryControl(kube, gc, registry, workload, replicas, outcome.holder, maintenance.lease.check)
     surroundings = kind(cluster, control, maintenance, record, accepted)
@@ -65,7 +65,7 @@ def clean(
             interrupts.disarm()
             surroundings.stop()
             control.leave()
-            if begun and isinstance(outcome.error, Refused) and outcome.reason != "StorageLocked":
+            if begun and isinstance(outcome.error, Refused) and outcome.reason != Reason.STORAGE_LOCKED:
                 maintenance.resume_leftovers()
                 # Without the lock, the switch may be that of a live run with another Lease.
                 if run.had_lock:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lowtide.config import Config
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.expressions import ExpressionError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
@@ -17,7 +17,7 @@ def or_refuse(what: object) -> Iterator[None]:
     try:
         yield
     except (ApiError, ExpressionError) as error:
-        raise Refused("ClusterUnreadable", f"Cannot read {what}. {error}") from None
+        raise Refused(Reason.CLUSTER_UNREADABLE, f"Cannot read {what}. {error}") from None
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cluster:
                     found = self.kube.find(sign.resource.path(sign.namespace, sign.name))
                 if found:
                     return Refused(
-                        "OtherCollector",
+                        Reason.OTHER_COLLECTOR,
                         f"{sign.resource.describe(found)} shows that {profile.name}'s own collector is at work. "
                         "Run when it is done, and schedule the two apart.",
                     )

@@ -14,7 +14,7 @@ class Listable(NamedTuple):
     silent: dict[str, ApiError]
 
 
-class Served:
+class Discovery:
     """Asks once for each API group and version, so make a new one to see CRDs that came since."""
 
     def __init__(self, kube: Kube) -> None:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.names import KEEP_LABEL
 from lowtide.units import first_few
 from lowtide_cleaner.cli.wiring import MakeSurroundings, clean
-from lowtide_cleaner.cluster.barrier.cleanup_run import Record
+from lowtide_cleaner.cluster.barrier.cleanup_run import CleanupRun
 from lowtide_cleaner.cluster.barrier.maintenance import Maintenance
 from lowtide_cleaner.cluster.barrier.registry_control import RegistryControl
 from lowtide_cleaner.cluster.cluster import Cluster
@@ -56,7 +56,9 @@ class Deletion:
             if image := find(inventory, name):
                 self._images[name] = image
             else:
-                self._pass_over(name, Refused("ImageNotFound", f"{name} is not stored. `lowtide ls` shows what is."))
+                self._pass_over(
+                    name, Refused(Reason.IMAGE_NOT_FOUND, f"{name} is not stored. `lowtide ls` shows what is.")
+                )
         labels.fetch({image.digest for image in self._images.values()})
         while True:
             # One that stays may keep another.
@@ -74,23 +76,27 @@ class Deletion:
     def finish(self, plan: Plan) -> None:
         """Narrows the plan, and refuses one that is less than was asked for or more than was shown."""
         self._selection.narrow(plan)
-        going = {item[:3] for item in plan.items}
+        to_delete = {item.key for item in plan.items}
         for name, image in list(self._images.items()):
             key = (TAG, image.repository, image.tag) if image.tag else (MANIFEST, image.repository, image.digest)
-            if key not in going:
+            if key not in to_delete:
                 shared = "its data stays for another repository. On S3 that takes gc.mode: ReadOnly"
                 other = "something else needs it. `lowtide why` says what"
                 self._pass_over(name, needed(image, shared if plan.shared_manifests else other))
         if self.shown is not None and not set(plan.items).issubset(self.shown):
-            raise Refused("ImageChanged", "The images have changed since they were shown. Run the command again.")
+            raise Refused(Reason.IMAGE_CHANGED, "The images have changed since they were shown. Run the command again.")
 
     def _unless_forced(self, name: str, uses: list[Use], labels: Labels) -> Refused | None:
         if uses:
             users = first_few(tuple(f"{use.who} ({use.field})" for use in uses))
-            reason, text, fix = "ImageInUse", f"{name} is used by {users}.", "Remove what uses it, or give --force."
+            reason, text, fix = (
+                Reason.IMAGE_IN_USE,
+                f"{name} is used by {users}.",
+                "Remove what uses it, or give --force.",
+            )
         elif labels.problem or {value.lower() for value in labels.values(KEEP_LABEL)} - {"false"}:
             has = f"may have {KEEP_LABEL}: {labels.problem}" if labels.problem else f"has {KEEP_LABEL}"
-            reason, text, fix = "ImageKept", f"{name} {has}.", "`lowtide delete --force` removes it all the same."
+            reason, text, fix = Reason.IMAGE_KEPT, f"{name} {has}.", "`lowtide delete --force` removes it all the same."
         else:
             return None
         if not self.force:
@@ -130,8 +136,8 @@ class _View(ClusterView):
 
     def narrow(self, plan: Plan, later: Sequence[str] = ()) -> None:
         self.deletion.finish(plan)
-        losing = [*(image.repository for image in plan.candidates), *later]
-        if not self.deletion.force and losing and (refusal := self.doubt_of_use(losing) or self._unread()):
+        affected = [*(image.repository for image in plan.candidates), *later]
+        if not self.deletion.force and affected and (refusal := self.doubt_of_use(affected) or self._unread()):
             raise Refused(refusal.reason, f"{refusal} `lowtide delete --force` removes named images all the same.")
 
 
@@ -142,7 +148,7 @@ class _Surroundings(_View, ClusterSurroundings):
         cluster: Cluster,
         control: RegistryControl,
         maintenance: Maintenance,
-        record: Record,
+        record: CleanupRun,
         accepted: Accepted,
     ) -> None:
         super().__init__(cluster, control, maintenance, record, accepted)
@@ -155,7 +161,7 @@ class _Surroundings(_View, ClusterSurroundings):
     def approve(self, plan: Plan) -> bool:
         """No brake: it guards against a wrong picture of the cluster, and these images were named."""
         self.narrow(plan)
-        self._identity.claim(self.census)
+        self._identity.claim(self.served_kinds)
         return False
 
 

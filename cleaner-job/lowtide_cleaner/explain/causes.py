@@ -9,8 +9,8 @@ from typing import NamedTuple
 from lowtide.units import format_duration
 from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.model.inventory import Repository
-from lowtide_cleaner.model.layout import LAYER, MANIFEST, REPOSITORIES, TAG, image_name
-from lowtide_cleaner.planning.mark import Exposed, Kept, mark, mark_repository
+from lowtide_cleaner.model.layout import LAYER, MANIFEST, REPOSITORIES, TAG, Key, image_name
+from lowtide_cleaner.planning.mark import Deletable, Kept, mark, mark_repository
 from lowtide_cleaner.planning.plan import Candidate, top_manifests
 from lowtide_cleaner.planning.rules import Verdict, follows_subject, manage_nothing
 from lowtide_cleaner.planning.usage import Use
@@ -70,7 +70,7 @@ def sees_cluster(found: Preview) -> bool:
 class Causes:
     def __init__(self, found: Preview) -> None:
         self.inventory, self._found, self._now = found.inventory, found, time.time_ns()
-        self._going = {item[:3] for item in found.plan.items if item.kind in (TAG, MANIFEST, LAYER)}
+        self._to_delete = {item.key for item in found.plan.items if item.kind in (TAG, MANIFEST, LAYER)}
         self._candidates = {candidate.key: candidate for candidate in found.plan.candidates}
         self._marked: dict[str, tuple[Verdict | None, Kept]] = {}
         self._parents: dict[str, dict[str, Step]] = {}
@@ -80,7 +80,7 @@ class Causes:
         name, inventory = repository.name, self.inventory
         tags = [Name(name, tag, repository.tags[tag].target) for tag in sorted(repository.tags)]
         tagged = {tag.digest for tag in tags}
-        staying = [digest for digest in repository.manifests if (MANIFEST, name, digest) not in self._going]
+        staying = [digest for digest in repository.manifests if (MANIFEST, name, digest) not in self._to_delete]
         untagged = {
             *top_manifests(inventory, repository.manifests, tagged),
             *top_manifests(inventory, staying, {tag.digest for tag in tags if not self.goes(tag)}),
@@ -89,7 +89,7 @@ class Causes:
         return tags + [Name(name, None, digest) for digest in sorted(untagged)]
 
     def goes(self, name: Name) -> bool:
-        return self._key(name) in self._going
+        return self._key(name) in self._to_delete
 
     def explain(self, name: Name) -> Answer:
         chain, usage = self._chain(name), self._found.usage
@@ -103,7 +103,7 @@ class Causes:
         uses = [*chain[-1].uses, *(by_tag or ()), *usage.digests.get(name.digest, ())]
         return Answer(name, chain, list(dict.fromkeys(uses)))
 
-    def _key(self, name: Name) -> tuple[str, str, str]:
+    def _key(self, name: Name) -> Key:
         if name.tag:
             return TAG, name.repository, name.tag
         is_manifest = name.digest in self.inventory.repositories[name.repository].manifests
@@ -130,7 +130,9 @@ class Causes:
         """For each digest that goes with a candidate, the step towards that."""
         if repository not in self._parents:
             parents = self._parents[repository] = {}
-            names = [Name(*image[:3]) for image in self._candidates_by_repository[repository]]
+            names = [
+                Name(image.repository, image.tag, image.digest) for image in self._candidates_by_repository[repository]
+            ]
             for name in names:
                 if name.tag:
                     parents.setdefault(name.digest, _tagged(name))
@@ -160,7 +162,7 @@ class Causes:
                 where = self._damage.get(name.repository, "")
                 return Step(Cause.DAMAGE, f"damage in its repository might refer to it{where}")
             case ("root", _):
-                return self._not_exposed(name, verdict)
+                return self._not_deletable(name, verdict)
         return Step(Cause.STORAGE, "on this storage, an online run leaves a manifest's link while its data stays")
 
     def _attached(self, subject: Name, kept: Kept) -> Step:
@@ -172,7 +174,7 @@ class Causes:
             subject = subject._replace(repository=self._homes[subject.digest])
         return Step(Cause.SUBJECT, f"it is attached to {subject}", subject)
 
-    def _not_exposed(self, name: Name, verdict: Verdict | None) -> Step:
+    def _not_deletable(self, name: Name, verdict: Verdict | None) -> Step:
         repository, (kind, _, key) = self.inventory.repositories[name.repository], self._key(name)
         if kind != LAYER:
             if not sees_cluster(self._found):
@@ -191,11 +193,11 @@ class Causes:
             inventory, rules, usage = self.inventory, self._found.rules, self._found.usage
             repository = inventory.repositories[name]
             verdict = rules.judge(inventory, repository)
-            exposed = rules.expose(inventory, repository, verdict)
-            kept = mark_repository(inventory, repository, exposed, usage, ())
+            deletable = rules.deletable_in(inventory, repository, verdict)
+            kept = mark_repository(inventory, repository, deletable, usage, ())
             if kept.foreign_subjects:
-                kept = mark_repository(inventory, repository, exposed, usage, self._homes)
-            if dependents := self._with_dependents(repository, exposed):
+                kept = mark_repository(inventory, repository, deletable, usage, self._homes)
+            if dependents := self._with_dependents(repository, deletable):
                 # A signature that no rule exposes is a root, but what keeps its subject is the better answer.
                 through = mark_repository(inventory, repository, dependents, usage, ())
                 kept.tags.update(through.tags)
@@ -203,29 +205,31 @@ class Causes:
             self._marked[name] = verdict, kept
         return self._marked[name]
 
-    def _with_dependents(self, repository: Repository, exposed: Exposed) -> Exposed | None:
+    def _with_dependents(self, repository: Repository, deletable: Deletable) -> Deletable | None:
         """Also exposes children and referrers. None if they all are already."""
         tags = {tag for tag in repository.tags if follows_subject(repository, tag)}
         digests: set[str] = set()
         for digest in repository.manifests:
             if manifest := self.inventory.manifests.get(digest):
-                digests.update(manifest.children, [digest] * bool(manifest.subject))
+                digests.update(manifest.children)
+                if manifest.subject:
+                    digests.add(digest)
         digests.update(repository.tags[tag].target for tag in tags)
-        if tags.issubset(exposed.tags) and digests.issubset(exposed.manifests):
+        if tags.issubset(deletable.tags) and digests.issubset(deletable.manifests):
             return None
-        return exposed._replace(tags=tags.union(exposed.tags), manifests=digests.union(exposed.manifests))
+        return deletable._replace(tags=tags.union(deletable.tags), manifests=digests.union(deletable.manifests))
 
     @cached_property
     def _homes(self) -> dict[str, str]:
         """For each digest that stays, a repository in which it does."""
         inventory, homes = self.inventory, dict[str, str]()
 
-        def expose(repository: Repository) -> Exposed:
-            return self._found.rules.expose(inventory, repository, self._found.rules.judge(inventory, repository))
+        def deletable_in(repository: Repository) -> Deletable:
+            return self._found.rules.deletable_in(inventory, repository, self._found.rules.judge(inventory, repository))
 
-        needed = mark(inventory, self._found.usage, expose).needed
+        needed = mark(inventory, self._found.usage, deletable_in).needed
         for name, repository in inventory.repositories.items():
-            kept = mark_repository(inventory, repository, expose(repository), self._found.usage, needed)
+            kept = mark_repository(inventory, repository, deletable_in(repository), self._found.usage, needed)
             homes.update(dict.fromkeys(kept.digests, name))
         return homes
 
@@ -247,7 +251,7 @@ class Causes:
 
 
 def _used(uses: list[Use], lead: str = "used by") -> Step:
-    others = " and others" * (len(uses) > 1)
+    others = " and others" if len(uses) > 1 else ""
     return Step(Cause.USE, f"{lead} {uses[0].who} ({uses[0].field}){others}", uses=tuple(uses))
 
 

@@ -16,7 +16,7 @@ from lowtide_cleaner.storage import Storage
 OWNER, USERS = "owner", "users"
 
 
-class Image(NamedTuple):
+class ListedImage(NamedTuple):
     """A tag, or a manifest that no tag or index holds."""
 
     repository: str
@@ -46,7 +46,7 @@ class Image(NamedTuple):
         """Its owner's, else those of the objects that use it. A cluster-wide object has an empty one."""
         if self.owner:
             return [self.owner.namespace]
-        return sorted({f"{use.cluster}/" * bool(use.cluster) + use.user.namespace for use in self.uses})
+        return sorted({(f"{use.cluster}/" if use.cluster else "") + use.user.namespace for use in self.uses})
 
     @property
     def namespaces_from(self) -> str | None:
@@ -63,21 +63,21 @@ class Listing:
         holders = Counter(digest for name in names for digest in self.blobs_of(name, set()))
         self.images = [self._image(causes.explain(name), holders) for name in names]
 
-    def blobs_of(self, image: Image | Name, seen: set[str]) -> Iterator[str]:
+    def blobs_of(self, image: ListedImage | Name, seen: set[str]) -> Iterator[str]:
         """Its stored data, except what is in `seen`, to which that is added."""
         inventory = self.found.inventory
-        aliases = inventory.repositories[image.repository].odd.aliases
+        aliases = inventory.repositories[image.repository].anomalies.aliases
         for digest in closure(inventory, image.digest, seen):
             if digest in self.sizes:
                 yield digest
             elif digest in aliases:
                 yield from filter(self.sizes.__contains__, closure(inventory, aliases[digest], seen))
 
-    def _image(self, answer: Answer, holders: Counter[str]) -> Image:
+    def _image(self, answer: Answer, holders: Counter[str]) -> ListedImage:
         name, root, inventory = answer.name, answer.chain[-1], self.found.inventory
         repository, manifest = inventory.repositories[name.repository], inventory.manifests.get(name.digest)
         blobs = list(self.blobs_of(name, set()))
-        return Image(
+        return ListedImage(
             *name,
             bytes=sum(self.sizes[digest] for digest in blobs),
             unique_bytes=sum(self.sizes[digest] for digest in blobs if holders[digest] == 1),
@@ -92,7 +92,7 @@ class Listing:
         )
 
 
-def list_images(found: Preview, storage: Storage) -> list[Image]:
+def list_images(found: Preview, storage: Storage) -> list[ListedImage]:
     """By repository, tags first."""
     return Listing(found, storage).images
 

@@ -4,17 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container
 from typing import NamedTuple
 
-from lowtide_cleaner.explain.listing import Image, Listing
+from lowtide_cleaner.explain.listing import ListedImage, Listing
 
 # No namespace can have these names.
 NO_NAMESPACE, CLUSTER_WIDE = "(none)", "(cluster)"
 
 
-def namespaces_of(image: Image) -> list[str]:
+def namespaces_of(image: ListedImage) -> list[str]:
     return [name or CLUSTER_WIDE for name in image.namespaces] or [NO_NAMESPACE]
 
 
-GROUPINGS: dict[str, Callable[[Image], list[str]]] = {
+GROUPINGS: dict[str, Callable[[ListedImage], list[str]]] = {
     "repository": lambda image: [image.repository],
     "namespace": namespaces_of,
 }
@@ -63,7 +63,7 @@ class Space(NamedTuple):
 def measure(listing: Listing, by: str, repositories: Container[str]) -> Space:
     sizes, found = listing.sizes, listing.found
     # The images that were not asked for are a group too, under None: what they have is not unique to another.
-    members: dict[str | None, list[Image]] = defaultdict(list)
+    members: dict[str | None, list[ListedImage]] = defaultdict(list)
     for image in listing.images:
         for name in GROUPINGS[by](image) if image.repository in repositories else [None]:
             members[name].append(image)
@@ -87,11 +87,13 @@ def measure(listing: Listing, by: str, repositories: Container[str]) -> Space:
         shared=sum(sizes[digest] for digest, count in holders.items() if count > 1),
         elsewhere=unique.get(None, 0),
         loose=sum(size for digest, size in sizes.items() if digest not in holders),
-        uploads=sum(stat.size for each in found.inventory.repositories.values() for stat in each.odd.uploads.values()),
+        uploads=sum(
+            stat.size for each in found.inventory.repositories.values() for stat in each.anomalies.uploads.values()
+        ),
     )
     return Space(by, sorted(groups, key=lambda group: (-group.bytes, group.name)), totals, found.plan.bytes)
 
 
-def _blobs(listing: Listing, images: list[Image]) -> list[str]:
+def _blobs(listing: Listing, images: list[ListedImage]) -> list[str]:
     seen: set[str] = set()
     return [digest for image in images for digest in listing.blobs_of(image, seen)]

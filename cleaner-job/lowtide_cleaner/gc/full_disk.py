@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import TAG, UPLOAD, Item
@@ -19,7 +19,7 @@ _ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 _BYTES_PER_ITEM = 100
 
 
-def is_short(storage: Storage, size: int = 0, items: int = 0) -> bool:
+def is_nearly_full(storage: Storage, size: int = 0, items: int = 0) -> bool:
     """Whether there is too little room for a run, with that much to spare. An item takes a folder and a file."""
     room = storage.room()
     return room is not None and (room.bytes < LEAST.bytes + size or room.inodes < LEAST.inodes + 2 * items)
@@ -29,7 +29,7 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
     """All that needs no journal: no image holds an upload, and a client that comes back to one gets an error."""
     plan = Plan()
     for repository in survey.scan(storage).repositories.values():
-        for name, status in repository.odd.uploads.items():
+        for name, status in repository.anomalies.uploads.items():
             item = Item(UPLOAD, repository.name, name, status.mtime, size=status.size)
             if status.mtime < cutoff and item.is_valid():
                 plan.items.append(item)
@@ -39,13 +39,14 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
 
 def storage_full(storage: Storage, freed: int, held: int = 0) -> Refused:
     room = storage.room() or Room(0, 0)
-    lacks = [format_bytes(_ASKED.bytes - room.bytes)] * (room.bytes < _ASKED.bytes)
-    lacks += [format_count(_ASKED.inodes - room.inodes, "inode")] * (room.inodes < _ASKED.inodes)
+    lacks = [format_bytes(_ASKED.bytes - room.bytes)] if room.bytes < _ASKED.bytes else []
+    if room.inodes < _ASKED.inodes:
+        lacks.append(format_count(_ASKED.inodes - room.inodes, "inode"))
     so_far = f" The {format_bytes(freed)} that this run has freed is not enough." if freed else ""
     if held:
         so_far += f" {format_bytes(held)} is held for undo, which `lowtide purge` frees."
     return Refused(
-        "StorageFull",
+        Reason.STORAGE_FULL,
         f"{storage.location} has no room for a journal, without which no image can go safely. Free "
         f"{' and '.join(lacks) or format_bytes(_ASKED.bytes)} there, or grow the volume or its quota, and run again."
         f"{so_far}",
@@ -72,5 +73,5 @@ def part_that_fits(plan: Plan, inventory: Inventory, usage: Usage, room: Room | 
     numbered = {number: item for number, item in enumerate(plan.items) if item in chosen}
     needed = rescue.needed_after_all(inventory, usage, numbered, set(numbered))
     items = [item for number, item in numbered.items() if number not in needed]
-    keys = {item[:3] for item in items}
+    keys = {item.key for item in items}
     return replace(plan, items=items, candidates=[image for image in plan.candidates if image.key in keys])

@@ -3,22 +3,22 @@
 from collections.abc import Collection, Iterator
 
 from lowtide.errors import LowtideError
-from lowtide_cleaner.model.completeness import lacks
+from lowtide_cleaner.model.completeness import missing_parts
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, Item, image_name
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, Item, Key, image_name
 from lowtide_cleaner.planning.plan import closure
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Storage
 
-Key = tuple[str, str, str]
 
-
-def check_before_purge(storage: Storage, inventory: Inventory, usage: Usage, going: Collection[Item]) -> list[Damage]:
+def check_before_purge(
+    storage: Storage, inventory: Inventory, usage: Usage, to_delete: Collection[Item]
+) -> list[Damage]:
     """Fails if an image that stays needs something that goes. Returns what such images lack for other reasons.
 
     `inventory` still shows what goes. It covers the repositories that lose something, and every user of a blob.
     """
-    gone: set[Key] = {item[:3] for item in going if item.mtime != HOLLOW}
+    gone: set[Key] = {item.key for item in to_delete if item.mtime != MISSING_FILE}
     touched = {repository for _, repository, _ in gone}
     blobs = {name for kind, _, name in gone if kind == BLOB}
     names = {name for _, _, name in gone}
@@ -33,10 +33,10 @@ def check_before_purge(storage: Storage, inventory: Inventory, usage: Usage, goi
                 ):
                     raise LowtideError(f"{image} needs {needed}, which was about to go. Please report this fault.")
             if repository.name in touched:
-                for lack in lacks(inventory, repository, digest):
+                for part in missing_parts(inventory, repository, digest):
                     # A listing is not one moment, so a push may have overtaken it.
-                    if not storage.exists(lack.path):
-                        damage.add(Damage(lack.path, f"{lack.problem} ({image})"))
+                    if not storage.exists(part.path):
+                        damage.add(Damage(part.path, f"{part.problem} ({image})"))
     return sorted(damage)
 
 

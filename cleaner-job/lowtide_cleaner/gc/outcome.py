@@ -15,7 +15,7 @@ from lowtide_cleaner.planning.plan import Candidate
 from lowtide_cleaner.storage import Capacity
 
 if TYPE_CHECKING:
-    from lowtide_cleaner.quarantine.contents import Image
+    from lowtide_cleaner.quarantine.contents import HeldImage
 
 
 def purge_command() -> str:
@@ -35,7 +35,7 @@ class Outcome:
     # Planned to go, but needed after all.
     spared: list[Candidate] = field(default_factory=list)
     # What earlier runs had removed, and this one brought back.
-    restored: list["Image"] = field(default_factory=list)
+    restored: list["HeldImage"] = field(default_factory=list)
     freed: int = 0
     # By all runs, and when the last of it is due.
     held: int = 0

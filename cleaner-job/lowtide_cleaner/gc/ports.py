@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.window import Phase
 from lowtide_cleaner.gc.preflight import TRIES, Ask, Canary, caching
 from lowtide_cleaner.model.inventory import Inventory
@@ -52,7 +52,9 @@ class Surroundings:
         """Why `usage` may leave out images of these repositories."""
         if not (repositories and self._belongs_to_cluster):
             return None
-        return Refused("ClusterUnreadable", "A cluster uses this store, and only its own runs can see what it needs.")
+        return Refused(
+            Reason.CLUSTER_UNREADABLE, "A cluster uses this store, and only its own runs can see what it needs."
+        )
 
     def refresh_usage(self, thorough: bool) -> None:
         """Brings `usage` up to date: nearly, or if `thorough`, to a moment after this call began."""

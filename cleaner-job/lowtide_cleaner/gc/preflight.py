@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.layout import LAYER
@@ -28,7 +28,7 @@ class Canary:
         """Writes it, has everyone see it, removes it and asks again."""
         if askers[0](REPOSITORY, _digest(os.urandom(16))):
             raise Refused(
-                "WrongRegistry",
+                Reason.WRONG_REGISTRY,
                 f"{self._url} claims a blob that does not exist, or redirects. Give the registry's own address.",
             )
         try:
@@ -40,7 +40,7 @@ class Canary:
             _remove(self._storage, self.digest)
         if not seen:
             raise Refused(
-                "WrongRegistry",
+                Reason.WRONG_REGISTRY,
                 f"The registry at {self._url} does not see a blob written to {self._storage.location}. "
                 "Point the URL and the storage at the same registry.",
             )
@@ -49,7 +49,7 @@ class Canary:
 
 def caching(url: str, other_fix: str = "") -> Refused:
     return Refused(
-        "RegistryCaches",
+        Reason.REGISTRY_CACHES,
         f"The registry at {url} caches blob descriptors, so after a sweep it would accept pushes that lack their "
         "layers. Remove storage.cache.blobdescriptor from its config (or set "
         f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.{other_fix}',

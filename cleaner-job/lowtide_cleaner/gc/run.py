@@ -122,7 +122,7 @@ class Run:
             # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
             if quarantines.is_in_the_way():
                 self._free_due(self._read_and_bring_back())
-            short = room.is_short(storage)
+            short = room.is_nearly_full(storage)
             if short and self._needs_journal():
                 if not may_make_room:
                     raise room.storage_full(storage, outcome.freed, outcome.held)
@@ -217,7 +217,7 @@ class Run:
             raise
         known = {damage.path for damage in self._outcome.damage}
         self._outcome.damage += [damage for damage in sweep.damage if damage.path not in known]
-        gone = {journal.items[number][:3] for number in sweep.going}
+        gone = {journal.items[number].key for number in sweep.to_delete}
         for candidate in plan.candidates:
             (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
         self._surroundings.enter(Phase.PURGING)

@@ -12,7 +12,7 @@ from lowtide.errors import ConfigError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import load_profiles
 from lowtide.resources import SECRETS, Object
-from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.sources import ignored_by
 from lowtide_cleaner.cluster.usage.unread import reading_rules
 from lowtide_cleaner.install.container import Lookup
@@ -26,7 +26,7 @@ _KUBECONFIGS = Path("/etc/lowtide-clusters")
 
 def with_references(config: Object, options: Options, kube: Kube, lookup: Lookup) -> Object:
     """Adds to the config's `references`, and takes nothing away: a forgotten option must not cost images."""
-    references, served = dict(config.get("references") or {}), Served(kube)
+    references, served = dict(config.get("references") or {}), Discovery(kube)
     for name in options.extra_kinds:
         plural, _, group = name.partition(".")
         if not (found := served.find(group, plural)):
@@ -63,7 +63,7 @@ def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str
     # The shipped roles may delete no kit.
     pruning = rights.to_prune_kits(load_profiles(name for name in config.profiles if not name.endswith(PROFILE_FILES)))
     postponing = list(rights.to_postpone(profiles))
-    served = Served(kube)
+    served = Discovery(kube)
     declared = _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing])
     rules = {
         names.CRON_JOB: declared + _other_groups(served, config, shipped),
@@ -91,7 +91,7 @@ def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str
     return Additions(rules, texts, [_mounts(mounted)] if mounted else [], notes)
 
 
-def _other_groups(served: Served, config: Config, shipped: dict[str, str]) -> list[Object]:
+def _other_groups(served: Discovery, config: Config, shipped: dict[str, str]) -> list[Object]:
     """Rules for the API groups that the shipped role leaves out. RBAC has no way to say "all but Secrets"."""
     objects = yaml.safe_load_all(shipped["base/cleaner-rbac.yaml"])
     rules = next(obj["rules"] for obj in objects if obj["kind"] == "ClusterRole")

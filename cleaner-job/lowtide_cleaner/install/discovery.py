@@ -10,7 +10,7 @@ from lowtide.errors import ConfigError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Object, Resource
-from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.install.access import access_parts
 from lowtide_cleaner.install.container import Container, Kind, Lookup
 from lowtide_cleaner.install.settings import Settings, read_settings
@@ -21,7 +21,7 @@ _BINDINGS = Resource("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clus
 
 
 @dataclass(frozen=True)
-class Found:
+class RegistryObjects:
     """What the cluster holds."""
 
     deployment: Object
@@ -34,7 +34,7 @@ class Found:
     installed_in: str | None = None
 
 
-def read_cluster(kube: Kube, namespace: str, name: str) -> Found:
+def read_cluster(kube: Kube, namespace: str, name: str) -> RegistryObjects:
     def required(resource: Resource, name: str) -> Object:
         if found := kube.find(resource.path(namespace, name)):
             return found
@@ -51,17 +51,19 @@ def read_cluster(kube: Kube, namespace: str, name: str) -> Found:
         decoded = {key: base64.b64decode(value or "") for key, value in (encoded or {}).items()}
         return decoded | {key: value.encode() for key, value in (plain or {}).items()}
 
-    deployment, served = required(DEPLOYMENTS, name), Served(kube)
+    deployment, served = required(DEPLOYMENTS, name), Discovery(kube)
     profiles = [
         profile.name
         for profile in load_profiles(builtin_names())
         if any(served.version_of(kind.resource) for kind in profile.kinds)
     ]
     services = list(kube.objects(SERVICES, namespace))
-    return Found(deployment, services, lookup, lambda claim: required(CLAIMS, claim), profiles, _installed_in(kube))
+    return RegistryObjects(
+        deployment, services, lookup, lambda claim: required(CLAIMS, claim), profiles, _installed_in(kube)
+    )
 
 
-def survey(found: Found, options: Options) -> Site:
+def survey(found: RegistryObjects, options: Options) -> Site:
     spec = found.deployment["spec"]
     pod, labels = spec["template"]["spec"], spec["template"]["metadata"]["labels"]
     container = Container.of_registry(pod, found.lookup, options.container)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lowtide.errors import ConfigError
+from lowtide.errors import ConfigError, Reason
 from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
 from lowtide_cleaner.gc import preflight as canary
 from lowtide_cleaner.gc.outcome import Outcome
@@ -32,5 +32,5 @@ def remove(invocation: "Invocation", images: Sequence[str]) -> tuple[Outcome, di
     outcome = carry_out(invocation, deletion)
     if outcome.error:
         return outcome, dict.fromkeys(images, "")
-    left = {name: str(why) for name, why in deletion.skipped.items() if why.reason != "ImageNotFound"}
+    left = {name: str(why) for name, why in deletion.skipped.items() if why.reason != Reason.IMAGE_NOT_FOUND}
     return outcome, left | {image.name: f"{image.name} came into use." for image in outcome.spared}

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Kits
 from lowtide.units import format_count
@@ -22,7 +22,7 @@ class Pruning:
         self._kube, self._section, self._min_age = kube, section, min_age
         self._held: dict[str, str] = {}
         self.first = self._read()
-        self.planned = self.first.tree.going()
+        self.planned = self.first.tree.to_delete()
         self.deleted: list[Kit] = []
         # Planned to go, but needed after all, and why.
         self.spared: dict[Kit, str] = {}
@@ -48,18 +48,18 @@ class Pruning:
         for kit, reason in reading.tree.kept.items():
             if kit.uid in planned:
                 self.spared[planned[kit.uid]] = reason
-        going, gone = reading.tree.going(), {kit.uid for kit in self.deleted}
+        to_delete, gone = reading.tree.to_delete(), {kit.uid for kit in self.deleted}
         # An unplanned or changed kit stays, and so its ancestors must.
-        if others := [kit for kit in going if planned.get(kit.uid) != kit and kit.uid not in gone]:
+        if others := [kit for kit in to_delete if planned.get(kit.uid) != kit and kit.uid not in gone]:
             self._held |= {kit.uid: _CHANGED for kit in others}
             return pending
-        going = [kit for kit in going if kit.uid in planned]
-        for position, kit in enumerate(going):
+        to_delete = [kit for kit in to_delete if kit.uid in planned]
+        for position, kit in enumerate(to_delete):
             if position and time.monotonic() - reading.ended > FRESH_SECONDS:
-                return going[position:]
+                return to_delete[position:]
             if not self._delete(kit):
                 self._held[kit.uid] = _CHANGED
-                return going[position:]
+                return to_delete[position:]
             self._delete_builds(reading, kit)
         return []
 
@@ -74,7 +74,7 @@ class Pruning:
                 return False
             if error.status == 403:
                 raise Refused(
-                    "KitsForbidden",
+                    Reason.KITS_FORBIDDEN,
                     f"This account may not delete {resource} in {kit.namespace}. Use one that may, or give the "
                     "cleaner that right by the profile's component in manifests/components.",
                 ) from None

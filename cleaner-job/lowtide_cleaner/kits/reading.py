@@ -6,18 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import KitKind, Kits, KitUser
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, parse_time
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.kits.tree import Image, Kit, Tree
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage
-
-BUILDING = "KitBuilding"
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Reading:
         if not self.building:
             return None
         return Refused(
-            BUILDING,
+            Reason.KIT_BUILDING,
             f"A kit is being built, and any kit may become its base: {first_few(self.building)}. "
             "Prune when that is done, or delete what is stuck.",
         )
@@ -98,7 +96,7 @@ class _Users:
 def _objects(kube: Kube, resource: Resource, required: bool = False) -> Iterator[Object]:
     if kube.serves(resource):
         yield from kube.objects(resource)
-        if required and not Served(kube).is_whole(resource):
+        if required and not Discovery(kube).is_whole(resource):
             raise ApiError(404, "Its CRD is being deleted, so used kits would look unused. Restore it and its objects.")
     elif other := kube.other_version(resource):
         raise ApiError(

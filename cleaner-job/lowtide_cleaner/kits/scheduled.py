@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_count
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.kits.pruning import Pruning, stopped
-from lowtide_cleaner.kits.reading import BUILDING
 from lowtide_cleaner.planning.brake import FEW
 
 log = logging.getLogger(__name__)
@@ -34,15 +33,15 @@ def prune_for_run(cluster: Cluster, missing_kinds: Callable[[Sequence[str]], Ref
 
 
 def _prune(pruning: Pruning, max_percent: float) -> None:
-    going, total = len(pruning.planned), len(pruning.first.tree.kits)
+    to_delete, total = len(pruning.planned), len(pruning.first.tree.kits)
     # In a cluster that is half restored from a backup nothing uses them, and the run's own brake would come too late.
-    if going and max_percent < 100 and (going == total or going > max(FEW, total * max_percent / 100)):
-        share = f"{going:,} of {format_count(total, 'kit')}"
+    if to_delete and max_percent < 100 and (to_delete == total or to_delete > max(FEW, total * max_percent / 100)):
+        share = f"{to_delete:,} of {format_count(total, 'kit')}"
         log.warning("Skipped pruning kits: %s would go. If the cluster is complete, run `lowtide kits prune`.", share)
         return
     try:
         pruning.execute()
     except LowtideError as error:
-        if not (isinstance(error, Refused) and error.reason == BUILDING):
+        if not (isinstance(error, Refused) and error.reason == Reason.KIT_BUILDING):
             raise stopped(error, len(pruning.deleted)) from None
         log.warning("Skipped pruning %s. %s", "the other kits" if pruning.deleted else "kits", error)

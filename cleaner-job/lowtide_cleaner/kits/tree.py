@@ -72,7 +72,7 @@ class Tree:
                     self.kept[parent] = f"{kit} is built on it"
                     pending.append(parent)
 
-    def going(self) -> list[Kit]:
+    def to_delete(self) -> list[Kit]:
         """Children first, so that wherever the pruning stops, each kit that is left has its parent."""
         waiting = {kit: len(self.children[kit]) for kit in self.kits if kit not in self.kept}
         order, ready = [], [kit for kit, children in waiting.items() if not children]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, Key
 
 
-class Lack(NamedTuple):
+class MissingPart(NamedTuple):
     """The kind, repository and name of an item that is missing or unusable."""
 
     kind: str
@@ -17,24 +17,28 @@ class Lack(NamedTuple):
     problem: str
 
     @property
+    def key(self) -> Key:
+        return self.kind, self.repository, self.name
+
+    @property
     def path(self) -> str:
-        return layout.file_of(self.kind, self.repository, self.name)
+        return layout.file_of(*self.key)
 
 
-def lacks(inventory: Inventory, repository: Repository, digest: str) -> Iterator[Lack]:
-    name, aliases, pinned = repository.name, repository.odd.aliases, repository.odd.pinned
+def missing_parts(inventory: Inventory, repository: Repository, digest: str) -> Iterator[MissingPart]:
+    name, aliases, damaged_links = repository.name, repository.anomalies.aliases, repository.anomalies.damaged_links
     pending, seen = [digest], {digest}
     while pending:
         digest = pending.pop()
         # Distribution 2.8 also serves a manifest that is linked as a layer.
-        if digest in pinned or (digest not in repository.manifests and digest not in repository.layers):
-            yield Lack(MANIFEST, name, digest, "the manifest's link is missing or damaged")
+        if digest in damaged_links or (digest not in repository.manifests and digest not in repository.layers):
+            yield MissingPart(MANIFEST, name, digest, "the manifest's link is missing or damaged")
         digest = aliases.get(digest, digest)
         manifest = inventory.manifests.get(digest)
         if digest not in inventory.blobs:
-            yield Lack(BLOB, "", digest, "the manifest's data is missing")
+            yield MissingPart(BLOB, "", digest, "the manifest's data is missing")
         elif unreadable := inventory.unreadable.get(digest):
-            yield Lack(BLOB, "", digest, unreadable.problem)
+            yield MissingPart(BLOB, "", digest, unreadable.problem)
         if not manifest:
             continue
         pending += [child for child in manifest.children if child not in seen]
@@ -42,7 +46,7 @@ def lacks(inventory: Inventory, repository: Repository, digest: str) -> Iterator
         for blob in manifest.blobs:
             if blob in manifest.foreign:
                 continue
-            if blob in pinned or blob not in repository.layers:
-                yield Lack(LAYER, name, blob, "the layer's link is missing or damaged")
+            if blob in damaged_links or blob not in repository.layers:
+                yield MissingPart(LAYER, name, blob, "the layer's link is missing or damaged")
             if aliases.get(blob, blob) not in inventory.blobs:
-                yield Lack(BLOB, "", blob, "the layer's data is missing")
+                yield MissingPart(BLOB, "", blob, "the layer's data is missing")

@@ -24,29 +24,29 @@ class Stat(NamedTuple):
     size: int
     mtime: int
     # Whether the folder lacks its file. The time is then the folder's.
-    hollow: bool = False
+    missing_file: bool = False
 
 
 @dataclass(slots=True)
-class Oddities:
+class Anomalies:
     """What few repositories have."""
 
     uploads: dict[str, Stat] = field(default_factory=dict)
     # Folders without their link, by kind and name, with their times.
-    hollow: dict[tuple[str, str], int] = field(default_factory=dict)
+    missing_links: dict[tuple[str, str], int] = field(default_factory=dict)
     # Links that hold another digest than their name: a blob pushed by SHA-512 is stored by SHA-256.
     aliases: dict[str, str] = field(default_factory=dict)
     # Digests whose link is damaged. They stay, with all that they need.
-    pinned: set[str] = field(default_factory=set)
+    damaged_links: set[str] = field(default_factory=set)
     # Damage here might refer to anything in the repository, so all of it stays.
-    frozen: bool = False
+    keep_all: bool = False
     # Its folders can't go: they hold unknown files.
-    cluttered: bool = False
+    has_unknown_files: bool = False
     # The newest time of its folders, if it holds nothing else.
     mtime: int = 0
 
 
-_NO_ODDITIES = Oddities()
+_NO_ANOMALIES = Anomalies()
 
 
 @dataclass(slots=True)
@@ -57,17 +57,17 @@ class Repository:
     layers: dict[str, int] = field(default_factory=dict)
     # When a tag was pushed, where its link's time may be later. None if the storage no longer tells.
     push_times: dict[str, int | None] = field(default_factory=dict)
-    _oddities: Oddities | None = None
+    _anomalies: Anomalies | None = None
 
     @property
-    def odd(self) -> Oddities:
+    def anomalies(self) -> Anomalies:
         """For reading."""
-        return self._oddities or _NO_ODDITIES
+        return self._anomalies or _NO_ANOMALIES
 
-    def note(self) -> Oddities:
+    def edit_anomalies(self) -> Anomalies:
         """For writing."""
-        self._oddities = self._oddities or Oddities()
-        return self._oddities
+        self._anomalies = self._anomalies or Anomalies()
+        return self._anomalies
 
     def pushed(self, tag: str) -> int:
         return self.push_times.get(tag) or self.tags[tag].mtime
@@ -78,31 +78,37 @@ class Repository:
         mtime = (self.manifests if kind == MANIFEST else self.layers).get(name)
         if mtime is None:
             return None
-        return Link("" if name in self.odd.pinned else self.odd.aliases.get(name, name), mtime)
+        return Link("" if name in self.anomalies.damaged_links else self.anomalies.aliases.get(name, name), mtime)
 
     def add_link(self, kind: str, name: str, link: Link) -> None:
         if kind == TAG:
             self.tags[name] = link
             if not link.target:
-                self.note().frozen = True
+                self.edit_anomalies().keep_all = True
             return
         (self.layers if kind == LAYER else self.manifests)[name] = link.mtime
         if not link.target:
-            self.note().pinned.add(name)
+            self.edit_anomalies().damaged_links.add(name)
             # Data is stored by its SHA-256, which only the link of a blob that was pushed by another digest tells.
-            self.note().frozen |= not name.startswith("sha256:")
+            self.edit_anomalies().keep_all |= not name.startswith("sha256:")
         elif link.target != name:
-            self.note().aliases[name] = link.target
+            self.edit_anomalies().aliases[name] = link.target
 
     def manifest_digests(self) -> set[str]:
         """Of the data behind its tags and manifest links."""
         digests = {*self.manifests, *(link.target for link in self.tags.values())} - {""}
-        aliases = self.odd.aliases
+        aliases = self.anomalies.aliases
         return {aliases.get(digest, digest) for digest in digests} if aliases else digests
 
     def size(self) -> int:
         """How many items it has."""
-        return len(self.tags) + len(self.manifests) + len(self.layers) + len(self.odd.uploads) + len(self.odd.hollow)
+        return (
+            len(self.tags)
+            + len(self.manifests)
+            + len(self.layers)
+            + len(self.anomalies.uploads)
+            + len(self.anomalies.missing_links)
+        )
 
 
 @dataclass
@@ -115,7 +121,7 @@ class Inventory:
     # Paths that the registry does not write. They are left alone.
     unknown: list[str] = field(default_factory=list)
     # Some links could not even be listed. They might need any blob, so none may go.
-    blind: bool = False
+    listing_incomplete: bool = False
 
     def drop_listing(self) -> None:
         """Makes room for its successor, whoever still holds it. Only the manifests and repositories' names stay."""

@@ -39,20 +39,20 @@ class InventoryBuilder:
         if problem:
             self.add_damage(layout.file_of(kind, repository.name, name), problem)
 
-    def add_hollow(self, repository: Repository, kind: str, name: str, mtime: int) -> None:
+    def add_missing_link(self, repository: Repository, kind: str, name: str, mtime: int) -> None:
         """A folder without its link, as the registry's own DELETE leaves it."""
-        repository.note().hollow[kind, name] = mtime
+        repository.edit_anomalies().missing_links[kind, name] = mtime
 
     def add_unknown(self, path: str, repository: Repository | None = None) -> None:
         """Something that the registry does not write. It is left alone, and so are the folders around it."""
         self.inventory.unknown.append(path)
         if repository:
-            repository.note().cluttered = True
+            repository.edit_anomalies().has_unknown_files = True
 
     def add_set_aside(self, path: str, repository: Repository) -> None:
         """A tag or a repository with an impossible name. Someone may have renamed it, so it keeps what it needs."""
         self.add_unknown(path, repository)
-        repository.note().frozen = True
+        repository.edit_anomalies().keep_all = True
 
     def add_damage(self, path: str, problem: str) -> None:
         self.inventory.damage.append(Damage(path, problem))

@@ -27,7 +27,10 @@ FOLDERS = {TAG: "_manifests/tags", MANIFEST: "_manifests/revisions", LAYER: "_la
 FILES = {TAG: "current/link", MANIFEST: "link", LAYER: "link", UPLOAD: "data", BLOB: "data"}
 
 # The `mtime` of an item whose folder lacks its file. The registry's own DELETE leaves such folders.
-HOLLOW = -1
+MISSING_FILE = -1
+
+# The kind, repository and name of an item.
+Key = tuple[str, str, str]
 
 
 class Item(NamedTuple):
@@ -42,6 +45,10 @@ class Item(NamedTuple):
     # The digest that a link holds, where its name doesn't say it.
     target: str = ""
     size: int = 0
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.repository, self.name
 
     @property
     def folder(self) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from lowtide import names
 from lowtide.config import Config
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import Profile
@@ -17,7 +17,7 @@ from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, PODS, Object
 from lowtide.units import first_few, format_bytes, format_count
 from lowtide.workload import Workload, read_only_holder
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
-from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.identity import Identity
 from lowtide_cleaner.cluster.usage.unread import how_to_grant
 from lowtide_cleaner.gc import preflight as canary
@@ -78,7 +78,7 @@ def _rights(
 
 
 def _crds(subject: Subject) -> str:
-    kube, served, absent = subject.kube, Served(subject.kube), []
+    kube, served, absent = subject.kube, Discovery(subject.kube), []
     if not kube.serves(CLEANUP_RUNS):
         raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
     kinds = [kind for profile in subject.profiles for kind in profile.kinds]
@@ -201,7 +201,7 @@ def _locked(storage: Storage) -> Iterator[None]:
         with storage.lock("doctor"):
             yield
     except Refused as refusal:
-        if refusal.reason != "StorageLocked":
+        if refusal.reason != Reason.STORAGE_LOCKED:
             raise
         raise Skipped(f"A collector is at work on {storage.location}. Try again when it is done.") from None
 

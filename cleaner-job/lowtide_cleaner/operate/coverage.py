@@ -11,7 +11,7 @@ from lowtide.profiles import Profile
 from lowtide.resources import Object, Resource
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.cluster.discovery import Listable, Served
+from lowtide_cleaner.cluster.discovery import Discovery, Listable
 from lowtide_cleaner.cluster.usage.sources import connect, ignored_by, require_extra_kinds, sources_of
 from lowtide_cleaner.cluster.usage.unread import Unread, how_to_grant, unread_refusal
 from lowtide_cleaner.operate import rights
@@ -21,7 +21,7 @@ _NAMES_AN_IMAGE = re.compile("image(s|ref|reference|name|url)?$", re.IGNORECASE)
 
 
 def kinds_read(kube: Kube, config: Config, profiles: Sequence[Profile]) -> Listable:
-    served = Served(kube)
+    served = Discovery(kube)
     declared = [found for source in sources_of(config, profiles) if (found := served.version_of(source.resource))]
     others, silent = served.listable(ignored_by(config))
     return Listable(list({str(kind): kind for kind in (*others, *declared)}.values()), silent)

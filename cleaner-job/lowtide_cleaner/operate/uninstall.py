@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from lowtide import lease, names, workload
 from lowtide.config import Config
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, REPLICA_SETS, SECRETS, Object
@@ -145,7 +145,7 @@ def _is_marked(deployment: Object) -> bool:
 
 def _still_runs(what: str) -> Refused:
     return Refused(
-        "WebhookRunning",
+        Reason.WEBHOOK_RUNNING,
         f"The webhook still runs ({what}), so nothing was changed. "
         "Delete the install first, with `kubectl delete -k` and its folder.",
     )

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import ExitStack
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner.gc import preflight as canary
 from lowtide_cleaner.gc.outcome import Outcome
@@ -61,7 +61,7 @@ def _lock(storage: Storage, stack: ExitStack, wait: float) -> Guard:
         try:
             return stack.enter_context(storage.lock("uninstall"))
         except Refused as refusal:
-            if refusal.reason != "StorageLocked" or time.monotonic() >= deadline:
+            if refusal.reason != Reason.STORAGE_LOCKED or time.monotonic() >= deadline:
                 raise
         if not told:
             log.info("Waiting up to %s for a collector to let go of the storage", format_duration(wait))

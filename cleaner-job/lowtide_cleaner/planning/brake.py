@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.units import format_count
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import BLOB
@@ -22,19 +22,19 @@ def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Cont
     """
     if max_percent >= 100:
         return None
-    going, managed = Counter[str](), Counter(plan.owned | plan.selected)
+    to_delete, managed = Counter[str](), Counter(plan.owned | plan.selected)
     # Signatures and the like follow their subjects, so they don't count.
     for name, tag in ((image.repository, image.tag) for image in plan.candidates if not image.is_referrer):
         if name in excused or (name in plan.owned and ownership.is_done_with(name, tag)):
             managed[name] -= 1
         else:
-            going[name] += 1
+            to_delete[name] += 1
     by_kind = defaultdict(list)
-    for name in plan.owned if going else ():
+    for name in plan.owned if to_delete else ():
         by_kind[f"{ownership.kind_of(name)} image"].append(name)
     wholes: dict[str, Iterable[str]] = {"managed image": managed, "profile-managed image": plan.owned}
     for noun, names in (wholes | by_kind).items():
-        count, total = sum(going[name] for name in names), sum(managed[name] for name in names)
+        count, total = sum(to_delete[name] for name in names), sum(managed[name] for name in names)
         if count and count >= total and noun in wholes:
             return _refusal(f"every {noun} ({count:,})")
         if count > FEW and count * 100 > total * max_percent:
@@ -44,7 +44,7 @@ def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Cont
 
 def _refusal(share: str) -> Refused:
     return Refused(
-        "TooManyDeletions",
+        Reason.TOO_MANY_DELETIONS,
         f"The run would remove {share}. If the cluster is complete and `lowtide gc check` shows only garbage, "
         "run once with --max-delete-percent 100.",
     )
@@ -56,7 +56,7 @@ def no_repositories(inventory: Inventory, plan: Plan) -> Refused | None:
     if inventory.repositories or not blobs:
         return None
     return Refused(
-        "NoRepositories",
+        Reason.NO_REPOSITORIES,
         f"The storage holds {format_count(blobs, 'blob')} but no repository. Check that all of it is mounted and "
         "listed. If the repositories were deleted on purpose, run once with --allow-no-repositories.",
     )

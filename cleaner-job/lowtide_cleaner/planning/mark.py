@@ -14,7 +14,7 @@ from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.usage import Usage
 
 
-class Exposed(NamedTuple):
+class Deletable(NamedTuple):
     """The links of one repository that go unless something needs them. All its others are roots."""
 
     tags: Collection[str] = ()
@@ -37,42 +37,42 @@ class Kept:
     # Subjects of referrers here that are not in this repository, such as in one that holds only signatures.
     foreign_subjects: set[str] | None = None
     damaged: list[str] | None = None
-    frozen: bool = False
+    keep_all: bool = False
 
 
 @dataclass
 class Marks:
     # By repository, for those that lose something.
-    going: dict[str, Exposed] = field(default_factory=dict)
+    to_delete: dict[str, Deletable] = field(default_factory=dict)
     # Blob data is shared by all repositories.
     needed: set[str] = field(default_factory=set)
-    frozen: set[str] = field(default_factory=set)
+    keep_all: set[str] = field(default_factory=set)
     damage: set[Damage] = field(default_factory=set)
 
 
-def mark(inventory: Inventory, usage: Usage, expose: Callable[[Repository], Exposed]) -> Marks:
+def mark(inventory: Inventory, usage: Usage, deletable_in: Callable[[Repository], Deletable]) -> Marks:
     marks = Marks()
     waiting: dict[str, set[str]] = {}
     pending: Collection[str] = inventory.repositories
     while pending:
         for name in pending:
             repository = inventory.repositories[name]
-            exposed = expose(repository)
-            kept = mark_repository(inventory, repository, exposed, usage, marks.needed)
+            deletable = deletable_in(repository)
+            kept = mark_repository(inventory, repository, deletable, usage, marks.needed)
             if kept.foreign_subjects:
                 waiting[name] = kept.foreign_subjects - marks.needed
             marks.needed.update(kept.digests)
-            going = Exposed(
-                [tag for tag in exposed.tags if tag not in kept.tags],
-                [digest for digest in exposed.manifests if digest not in kept.digests],
-                [digest for digest in exposed.layers if digest not in kept.digests],
+            to_delete = Deletable(
+                [tag for tag in deletable.tags if tag not in kept.tags],
+                [digest for digest in deletable.manifests if digest not in kept.digests],
+                [digest for digest in deletable.layers if digest not in kept.digests],
             )
-            if any(going):
-                marks.going[name] = going
+            if any(to_delete):
+                marks.to_delete[name] = to_delete
             else:
-                marks.going.pop(name, None)
-            if kept.frozen:
-                marks.frozen.add(name)
+                marks.to_delete.pop(name, None)
+            if kept.keep_all:
+                marks.keep_all.add(name)
             for digest in kept.damaged or ():
                 marks.damage.add(Damage(layout.blob_file(digest), f"{inventory.unreadable[digest].problem} ({name})"))
         # A repository that was marked later may keep such a subject.
@@ -81,10 +81,10 @@ def mark(inventory: Inventory, usage: Usage, expose: Callable[[Repository], Expo
 
 
 def mark_repository(
-    inventory: Inventory, repository: Repository, exposed: Exposed, usage: Usage, kept_elsewhere: Container[str]
+    inventory: Inventory, repository: Repository, deletable: Deletable, usage: Usage, kept_elsewhere: Container[str]
 ) -> Kept:
     kept = Kept()
-    digests, manifests, aliases = kept.digests, inventory.manifests, repository.odd.aliases
+    digests, manifests, aliases = kept.digests, inventory.manifests, repository.anomalies.aliases
     referrers = _referrers(inventory, repository)
 
     def need(digest: str, why: Why) -> None:
@@ -141,23 +141,23 @@ def mark_repository(
         for digest in repository.manifests:
             need(digest, ("use", uses))
     for tag in repository.tags:
-        if tag not in exposed.tags:
+        if tag not in deletable.tags:
             keep_tag(tag, ROOT)
-    for links, may_go in ((repository.manifests, exposed.manifests), (repository.layers, exposed.layers)):
+    for links, may_go in ((repository.manifests, deletable.manifests), (repository.layers, deletable.layers)):
         for digest in links:
             if digest not in digests and digest not in may_go:
                 need(digest, ROOT)
-    for digest in repository.odd.pinned:
+    for digest in repository.anomalies.damaged_links:
         need(digest, DAMAGE)
     if referrers:
         kept.foreign_subjects = referrers.keys() - repository.manifests.keys()
         for subject in kept.foreign_subjects:
-            if subject in kept_elsewhere or subject in usage.digests or inventory.blind:
+            if subject in kept_elsewhere or subject in usage.digests or inventory.listing_incomplete:
                 for digest, why in keep_referrers(subject):
                     need(digest, why)
 
-    if repository.odd.frozen or (inventory.unreadable and _unreadable(inventory, repository, kept)):
-        kept.frozen = True
+    if repository.anomalies.keep_all or (inventory.unreadable and _unreadable(inventory, repository, kept)):
+        kept.keep_all = True
         keep_everything(DAMAGE)
         kept.damaged = _unreadable(inventory, repository, kept)
         for digest in kept.damaged:

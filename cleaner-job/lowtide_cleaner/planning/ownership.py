@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
@@ -32,18 +32,18 @@ def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
     return [kind.owns.spent_reference(obj) for kind in kinds if kind.owns and kind.owns.spent_reference]
 
 
-def missing_owners(profiles: Sequence[Profile], served: Container[str], losing: Sequence[str]) -> Refused | None:
+def missing_owners(profiles: Sequence[Profile], served: Container[str], affected: Sequence[str]) -> Refused | None:
     """Without its CRD, as in a half-restored cluster, a kind has no objects, and all its images look ownerless."""
     for profile in profiles:
         if not (absent := [kind for kind in profile.kinds if str(kind.resource) not in served]):
             continue
-        for repository in filter(glob_matcher(profile.repositories), losing):
+        for repository in filter(glob_matcher(profile.repositories), affected):
             # Only a kind that owns by name, where the name is another kind's, is known to have no say.
             named = [kind for kind in profile.kinds if kind.owns and kind.owns.owner_of(repository)]
             for kind in absent:
                 if not named or kind in named or not kind.owns or kind.owns.repository_of_image:
                     return Refused(
-                        "OwnerKindMissing",
+                        Reason.OWNER_KIND_MISSING,
                         f"{repository} may belong to {kind.resource}, whose CRD no cluster has. Suspend the CronJob "
                         "until the CRD and its objects are back. If the platform is gone or was never here, correct "
                         f"the profile {profile.name} or take it out of profiles.",

@@ -6,8 +6,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository, Stat
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, REMOVAL_ORDER, TAG, UPLOAD, Item, image_name
-from lowtide_cleaner.planning.mark import Exposed, Marks, mark
+from lowtide_cleaner.model.layout import (
+    BLOB,
+    LAYER,
+    MANIFEST,
+    MISSING_FILE,
+    REMOVAL_ORDER,
+    TAG,
+    UPLOAD,
+    Item,
+    Key,
+    image_name,
+)
+from lowtide_cleaner.planning.mark import Deletable, Marks, mark
 from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject, subject_of
 from lowtide_cleaner.planning.usage import Owner, Usage
 
@@ -29,7 +40,7 @@ class Candidate(NamedTuple):
         return image_name(self.repository, self.tag, self.digest)
 
     @property
-    def key(self) -> tuple[str, str, str]:
+    def key(self) -> Key:
         """The kind, repository and name of the item that stands for it."""
         return (TAG, self.repository, self.tag) if self.tag else (MANIFEST, self.repository, self.digest)
 
@@ -72,20 +83,20 @@ def make_plan(
     selected: dict[str, int] = {}
     shared: dict[str, set[str]] = {}
 
-    def expose(repository: Repository) -> Exposed:
+    def deletable_in(repository: Repository) -> Deletable:
         verdict = rules.judge(inventory, repository)
         if verdict and verdict.selected is not None:
             selected[repository.name] = verdict.selected
         elif verdict:
             owned[repository.name] = count_images(inventory, repository)
-        exposed = rules.expose(inventory, repository, verdict)
+        deletable = rules.deletable_in(inventory, repository, verdict)
         if staying := shared.get(repository.name):
-            return exposed._replace(manifests=set(exposed.manifests) - staying)
-        return exposed
+            return deletable._replace(manifests=set(deletable.manifests) - staying)
+        return deletable
 
     while True:
-        marks = mark(inventory, usage, expose)
-        stats = {} if inventory.blind else stat_blobs(inventory.blobs - marks.needed)
+        marks = mark(inventory, usage, deletable_in)
+        stats = {} if inventory.listing_incomplete else stat_blobs(inventory.blobs - marks.needed)
         blobs = {digest: stats[digest] for digest in sorted(stats) if stats[digest].mtime < rules.cutoff}
         if not only_with_data or not (more := list(_links_to(inventory, marks, inventory.blobs - blobs.keys()))):
             break
@@ -95,22 +106,31 @@ def make_plan(
     unclaimed = {digest: status.size for digest, status in blobs.items()}
     by_kind: dict[str, list[Item]] = {kind: [] for kind in REMOVAL_ORDER}
 
-    for name in sorted(inventory.repositories.keys() - marks.frozen):
+    for name in sorted(inventory.repositories.keys() - marks.keep_all):
         repository = inventory.repositories[name]
-        if name not in marks.going and not repository.odd.hollow and not repository.odd.uploads and repository.size():
+        if (
+            name not in marks.to_delete
+            and not repository.anomalies.missing_links
+            and not repository.anomalies.uploads
+            and repository.size()
+        ):
             continue
         items = list(_items(repository, marks, rules.cutoff))
         covered: set[str] = set()
-        if going := marks.going.get(name):
-            for candidate in _candidates(inventory, repository, going, rules.judge(inventory, repository)):
+        if to_delete := marks.to_delete.get(name):
+            for candidate in _candidates(inventory, repository, to_delete, rules.judge(inventory, repository)):
                 size = sum(unclaimed.pop(digest, 0) for digest in closure(inventory, candidate.digest, covered))
                 plan.candidates.append(candidate._replace(bytes=size, owner=rules.owner_of(name, candidate.tag)))
         for item in items:
             by_kind[item.kind].append(item)
-            if item.mtime == HOLLOW or (item.kind != TAG and item.name not in covered):
+            if item.mtime == MISSING_FILE or (item.kind != TAG and item.name not in covered):
                 plan.leftovers[item.kind] += 1
                 plan.leftover_bytes[item.kind] += item.size
-        if len(items) == repository.size() and not repository.odd.cluttered and repository.odd.mtime < rules.cutoff:
+        if (
+            len(items) == repository.size()
+            and not repository.anomalies.has_unknown_files
+            and repository.anomalies.mtime < rules.cutoff
+        ):
             plan.emptied.append(name)
 
     by_kind[BLOB] = [Item(BLOB, "", digest, status.mtime, size=status.size) for digest, status in blobs.items()]
@@ -147,41 +167,41 @@ def count_images(inventory: Inventory, repository: Repository) -> int:
 
 
 def _links_to(inventory: Inventory, marks: Marks, data: Container[str]) -> Iterator[tuple[str, str]]:
-    for name, going in marks.going.items():
-        aliases = inventory.repositories[name].odd.aliases
-        yield from ((name, digest) for digest in going.manifests if aliases.get(digest, digest) in data)
+    for name, to_delete in marks.to_delete.items():
+        aliases = inventory.repositories[name].anomalies.aliases
+        yield from ((name, digest) for digest in to_delete.manifests if aliases.get(digest, digest) in data)
 
 
 def _items(repository: Repository, marks: Marks, cutoff: int) -> Iterator[Item]:
-    name, odd = repository.name, repository.odd
-    if going := marks.going.get(name):
-        for tag in sorted(going.tags):
+    name, anomalies = repository.name, repository.anomalies
+    if to_delete := marks.to_delete.get(name):
+        for tag in sorted(to_delete.tags):
             yield Item(TAG, name, tag, repository.tags[tag].mtime, repository.tags[tag].target)
         for kind, digests, links in (
-            (MANIFEST, going.manifests, repository.manifests),
-            (LAYER, going.layers, repository.layers),
+            (MANIFEST, to_delete.manifests, repository.manifests),
+            (LAYER, to_delete.layers, repository.layers),
         ):
             for digest in sorted(digests):
-                yield Item(kind, name, digest, links[digest], odd.aliases.get(digest, ""))
-    for (kind, folder), mtime in odd.hollow.items():
+                yield Item(kind, name, digest, links[digest], anomalies.aliases.get(digest, ""))
+    for (kind, folder), mtime in anomalies.missing_links.items():
         if mtime < cutoff:
-            yield Item(kind, name, folder, HOLLOW)
-    for upload, status in odd.uploads.items():
+            yield Item(kind, name, folder, MISSING_FILE)
+    for upload, status in anomalies.uploads.items():
         if status.mtime < cutoff:
             yield Item(UPLOAD, name, upload, status.mtime, size=status.size)
 
 
 def _candidates(
-    inventory: Inventory, repository: Repository, going: Exposed, verdict: Verdict | None
+    inventory: Inventory, repository: Repository, to_delete: Deletable, verdict: Verdict | None
 ) -> Iterable[Candidate]:
     if not verdict:
         return []
     name, found = repository.name, []
-    for tag in going.tags:
+    for tag in to_delete.tags:
         reason = SUBJECT_GOES if follows_subject(repository, tag) else verdict.tags[tag]
         target = repository.tags[tag].target
         found.append(Candidate(name, tag, target, reason, is_referrer=bool(subject_of(tag, target))))
-    for digest in top_manifests(inventory, going.manifests, {candidate.digest for candidate in found}):
+    for digest in top_manifests(inventory, to_delete.manifests, {candidate.digest for candidate in found}):
         subject = inventory.manifests[digest].subject
         reason = SUBJECT_GOES if subject in repository.manifests else verdict.manifests.get(digest, UNTAGGED)
         found.append(Candidate(name, None, digest, reason, is_referrer=bool(subject)))

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from lowtide_cleaner.model.inventory import Inventory, Link
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
-from lowtide_cleaner.planning.mark import Exposed, mark
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, UPLOAD, Item
+from lowtide_cleaner.planning.mark import Deletable, mark
 from lowtide_cleaner.planning.usage import Usage
 
-_NO_LINK = Link("", HOLLOW)
+_NO_LINK = Link("", MISSING_FILE)
 
 
 def unchanged_in_place(inventory: Inventory, items: Mapping[int, Item]) -> set[int]:
@@ -21,7 +21,7 @@ def unchanged_in_place(inventory: Inventory, items: Mapping[int, Item]) -> set[i
     for number, item in items.items():
         if repository := inventory.repositories.get(item.repository):
             if item.kind == UPLOAD:
-                same = (status := repository.odd.uploads.get(item.name)) and status.mtime == item.mtime
+                same = (status := repository.anomalies.uploads.get(item.name)) and status.mtime == item.mtime
             else:
                 same = (repository.link(item.kind, item.name) or _NO_LINK) == _planned(item)
             if same:
@@ -46,28 +46,28 @@ def overlay(inventory: Inventory, items: Mapping[int, Item], held: Mapping[int, 
 
 
 def needed_after_all(inventory: Inventory, usage: Usage, items: Mapping[int, Item], unchanged: set[int]) -> set[int]:
-    exposed: dict[str, dict[str, set[str]]] = defaultdict(lambda: {TAG: set(), MANIFEST: set(), LAYER: set()})
+    deletable: dict[str, dict[str, set[str]]] = defaultdict(lambda: {TAG: set(), MANIFEST: set(), LAYER: set()})
     for number in unchanged:
         item = items[number]
-        if item.kind not in (UPLOAD, BLOB) and item.mtime != HOLLOW:
-            exposed[item.repository][item.kind].add(item.name)
-    marks = mark(inventory, usage, lambda repository: Exposed(*exposed.get(repository.name, {}).values()))
-    going = {
+        if item.kind not in (UPLOAD, BLOB) and item.mtime != MISSING_FILE:
+            deletable[item.repository][item.kind].add(item.name)
+    marks = mark(inventory, usage, lambda repository: Deletable(*deletable.get(repository.name, {}).values()))
+    to_delete = {
         (kind, name, link)
-        for name, links in marks.going.items()
+        for name, links in marks.to_delete.items()
         for kind, names in zip((TAG, MANIFEST, LAYER), links, strict=True)
         for link in names
     }
 
     def is_needed(number: int, item: Item) -> bool:
         if item.kind == BLOB:
-            return inventory.blind or item.name in marks.needed
+            return inventory.listing_incomplete or item.name in marks.needed
         if number not in unchanged:
             return True
-        return item.kind != UPLOAD and item.mtime != HOLLOW and item[:3] not in going
+        return item.kind != UPLOAD and item.mtime != MISSING_FILE and item.key not in to_delete
 
     return {number for number, item in items.items() if is_needed(number, item)}
 
 
 def _planned(item: Item) -> Link:
-    return _NO_LINK if item.mtime == HOLLOW else Link(item.target or item.name, item.mtime)
+    return _NO_LINK if item.mtime == MISSING_FILE else Link(item.target or item.name, item.mtime)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.model.layout import MANIFEST
 from lowtide_cleaner.model.manifests import subject_of_tag
-from lowtide_cleaner.planning.mark import Exposed
+from lowtide_cleaner.planning.mark import Deletable
 from lowtide_cleaner.planning.usage import Owner
 
 UNTAGGED = "untagged"
@@ -49,7 +49,7 @@ class Rules:
     cutoff: int
     owner_of: Callable[[str, str | None], Owner | None] = lambda repository, tag: None
 
-    def expose(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Exposed:
+    def deletable_in(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Deletable:
         cutoff = self.cutoff
         tags: set[str] = set()
         manifests: set[str] = set()
@@ -65,7 +65,7 @@ class Rules:
                 for digest, mtime in repository.manifests.items()
                 if mtime < cutoff and (found := inventory.unreadable.get(digest)) and found.missing
             )
-        return Exposed(tags, manifests, {digest for digest, mtime in repository.layers.items() if mtime < cutoff})
+        return Deletable(tags, manifests, {digest for digest, mtime in repository.layers.items() if mtime < cutoff})
 
 
 def subject_of(tag: str, target: str) -> str:
@@ -77,4 +77,6 @@ def subject_of(tag: str, target: str) -> str:
 def follows_subject(repository: Repository, tag: str) -> bool:
     """Whether a tag is a referrer's, of a subject that is or was here. One of an image kept elsewhere is just a tag."""
     subject = subject_of(tag, repository.tags[tag].target)
-    return bool(subject) and (subject in repository.manifests or (MANIFEST, subject) in repository.odd.hollow)
+    return bool(subject) and (
+        subject in repository.manifests or (MANIFEST, subject) in repository.anomalies.missing_links
+    )

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, TAG, UPLOAD, image_name
+from lowtide_cleaner.model.layout import BLOB, MISSING_FILE, TAG, UPLOAD, image_name
 from lowtide_cleaner.model.manifests import subject_of_tag
-from lowtide_cleaner.planning.mark import Exposed, Kept, mark_repository
+from lowtide_cleaner.planning.mark import Deletable, Kept, mark_repository
 from lowtide_cleaner.planning.plan import Plan, closure
 from lowtide_cleaner.planning.rules import Rules, Verdict
 from lowtide_cleaner.planning.usage import Usage, Use
@@ -57,10 +57,10 @@ def find(inventory: Inventory, name: str) -> Image | None:
 class NamedRules(Rules):
     """Every link that is not one of the named images' is a root, however old or unused."""
 
-    links: Mapping[str, Exposed] = field(default_factory=dict)
+    links: Mapping[str, Deletable] = field(default_factory=dict)
 
-    def expose(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Exposed:
-        return self.links.get(repository.name, Exposed())
+    def deletable_in(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Deletable:
+        return self.links.get(repository.name, Deletable())
 
 
 class Selection:
@@ -72,7 +72,7 @@ class Selection:
         by_repository = defaultdict(list)
         for image in self.images:
             by_repository[image.repository].append(image)
-        self.links: dict[str, Exposed] = {}
+        self.links: dict[str, Deletable] = {}
         # What would stay if the cluster used nothing.
         self._kept: dict[str, Kept] = {}
         for name, named in by_repository.items():
@@ -84,7 +84,7 @@ class Selection:
         links = self.links.get(repository.name)
         return links and Verdict(dict.fromkeys(links.tags, NAMED), dict.fromkeys(links.manifests, NAMED))
 
-    def _links(self, repository: Repository, named: list[Image]) -> Exposed:
+    def _links(self, repository: Repository, named: list[Image]) -> Deletable:
         inventory, whole = self._inventory, {image.digest for image in named if not image.tag}
         tags = {image.tag for image in named if image.tag}
         referrers = defaultdict(list)
@@ -109,7 +109,7 @@ class Selection:
         # A push links its layers before its manifest, so a later link is that of a push that may still be under way.
         pushed = max((repository.manifests[digest] for digest in manifests), default=0)
         limit = max(pushed + 1, self._cutoff)
-        return Exposed(
+        return Deletable(
             {tag for tag in tags if repository.tags[tag].mtime < self._now},
             manifests,
             {digest for digest in parts if repository.layers.get(digest, limit) < limit},
@@ -119,7 +119,7 @@ class Selection:
         """Why it cannot go even by force."""
         kept = self._kept[image.repository]
         why = kept.tags.get(image.tag) if image.tag else kept.digests.get(image.digest)
-        if kept.frozen:
+        if kept.keep_all:
             return needed(image, "its repository is damaged. `lowtide verify` says where: repair that first")
         if not why:
             return None
@@ -145,7 +145,7 @@ class Selection:
 
     def narrow(self, plan: Plan) -> None:
         """Takes out the garbage that any plan finds besides, as it may be a push under way."""
-        links = [item for item in plan.items if item.kind not in (BLOB, UPLOAD) and item.mtime != HOLLOW]
+        links = [item for item in plan.items if item.kind not in (BLOB, UPLOAD) and item.mtime != MISSING_FILE]
         data = {item.target or item.name for item in links if item.kind != TAG}
         own = {*links, *(item for item in plan.items if item.kind == BLOB and item.name in data)}
         unfinished = {item.repository for item in plan.items if item not in own}
@@ -156,4 +156,4 @@ class Selection:
 
 
 def needed(image: Image, because: str) -> Refused:
-    return Refused("ImageNeeded", f"{image.name} cannot go: {because}.")
+    return Refused(Reason.IMAGE_NEEDED, f"{image.name} cannot go: {because}.")

@@ -9,18 +9,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.completeness import Lack
+from lowtide_cleaner.model.completeness import MissingPart
 from lowtide_cleaner.model.inventory import Inventory, Link, Repository
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, UPLOAD, Item, Key
 from lowtide_cleaner.planning.plan import top_manifests
 from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage, survey
 
-Key = tuple[str, str, str]
 
-
-class Image(NamedTuple):
+class HeldImage(NamedTuple):
     repository: str
     tag: str | None
     digest: str
@@ -32,7 +30,7 @@ class Image(NamedTuple):
         return layout.image_name(self.repository, self.tag, self.digest)
 
 
-class Part(NamedTuple):
+class HeldPart(NamedTuple):
     journal: Journal
     number: int
     # The digest that a link holds.
@@ -46,18 +44,18 @@ class Part(NamedTuple):
 class Parts(NamedTuple):
     """What must come back for an image to be whole, each after what it needs, and what is nowhere."""
 
-    held: list[Part]
-    lacks: list[Lack]
+    held: list[HeldPart]
+    missing: list[MissingPart]
 
 
-class Holdings:
+class QuarantineContents:
     """`journals` come oldest first. `live` saves a scan of the store."""
 
     def __init__(self, storage: Storage, journals: Sequence[Journal], live: Inventory | None = None) -> None:
         self._storage, self.journals = storage, journals
         self.live = live or survey.scan(storage)
         # The newest copy first.
-        self._parts: dict[Key, list[Part]] = defaultdict(list)
+        self._parts: dict[Key, list[HeldPart]] = defaultdict(list)
         # The store with every quarantine put back.
         self._all = Inventory(blobs=self.live.blobs, manifests=dict(self.live.manifests))
         for journal in reversed(self.journals):
@@ -65,21 +63,21 @@ class Holdings:
         self._read_manifests()
         self._referrers = self._held_referrers()
 
-    def images(self) -> list[Image]:
+    def images(self) -> list[HeldImage]:
         """Those of the newest run first. Referrers whose subject is held are part of it."""
-        tags: list[Image] = []
+        tags: list[HeldImage] = []
         manifests: dict[tuple[str, str], list[str]] = defaultdict(list)
         for (kind, repository, name), parts in self._parts.items():
             for part in parts:
                 if kind == TAG:
-                    tags.append(Image(repository, name, part.target, part.journal.run))
+                    tags.append(HeldImage(repository, name, part.target, part.journal.run))
                 elif kind == MANIFEST:
                     manifests[repository, part.journal.run].append(name)
         tagged: dict[tuple[str, str], set[str]] = defaultdict(set)
         for image in tags:
             tagged[image.repository, image.run].add(image.digest)
         untagged = [
-            Image(repository, None, digest, run)
+            HeldImage(repository, None, digest, run)
             for (repository, run), digests in manifests.items()
             for digest in top_manifests(self._all, digests, tagged[repository, run])
         ]
@@ -88,18 +86,18 @@ class Holdings:
         age = {journal.run: -place for place, journal in enumerate(self.journals)}
         return sorted(found, key=lambda image: (age[image.run], image.name))
 
-    def live_images(self) -> list[Image]:
+    def live_images(self) -> list[HeldImage]:
         return [
-            Image(repository.name, tag, link.target)
+            HeldImage(repository.name, tag, link.target)
             for repository in self.live.repositories.values()
             for tag, link in repository.tags.items()
             if link.target
         ]
 
-    def live_tag(self, image: Image) -> Link | None:
+    def live_tag(self, image: HeldImage) -> Link | None:
         return self._live(image.repository).tags.get(image.tag or "")
 
-    def tag_of(self, image: Image) -> Part | None:
+    def tag_of(self, image: HeldImage) -> HeldPart | None:
         parts = self._parts.get((TAG, image.repository, image.tag or ""), ())
         return next((part for part in parts if part.journal.run == image.run), None)
 
@@ -109,11 +107,11 @@ class Holdings:
     def holds_manifest(self, repository: str, digest: str) -> bool:
         return (MANIFEST, repository, digest) in self._parts
 
-    def parts_of(self, image: Image) -> Parts:
+    def parts_of(self, image: HeldImage) -> Parts:
         """Without its tag, and with those of its referrers that are whole."""
         return self._gather(image.repository, image.digest, set())
 
-    def parts_of_layer(self, layer: Image) -> Parts:
+    def parts_of_layer(self, layer: HeldImage) -> Parts:
         found = Parts([], [])
         self._need_layer(found, layer.repository, layer.digest)
         return found
@@ -138,15 +136,17 @@ class Holdings:
         data = self._data_of(repository, digest)
         manifest, unreadable = self._all.manifests.get(data), self._all.unreadable.get(data)
         if unreadable or not manifest:
-            found.lacks.append(Lack(BLOB, "", data, unreadable.problem if unreadable else "the manifest is missing"))
+            found.missing.append(
+                MissingPart(BLOB, "", data, unreadable.problem if unreadable else "the manifest is missing")
+            )
             return ()
         self._need_data(found, data, "the manifest's data is missing")
         for blob in manifest.blobs:
             layer = Parts([], [])
             self._need_layer(layer, repository, blob)
-            if not layer.lacks or blob not in manifest.foreign:
+            if not layer.missing or blob not in manifest.foreign:
                 found.held.extend(layer.held)
-                found.lacks.extend(layer.lacks)
+                found.missing.extend(layer.missing)
         # A sparse index names platforms that were never pushed.
         return tuple(child for child in manifest.children if self._is_linked(repository, child))
 
@@ -160,13 +160,13 @@ class Holdings:
 
     def _add_referrers(self, found: Parts, repository: str, subject: str, seen: set[tuple[str, str]]) -> None:
         for part in self._referrers.get(subject, ()):
-            kind, home, name = part.item[:3]
+            kind, home, name = part.item.key
             # A repository that has the subject too has referrers of its own. One that has not only keeps signatures.
             if home != repository and subject in self._all.repository(home).manifests:
                 continue
             trial = set(seen)
             referrer = self._gather(home, part.target if kind == TAG else name, trial)
-            if not referrer.lacks:
+            if not referrer.missing:
                 seen |= trial
                 found.held.extend(referrer.held)
                 if kind == TAG and name not in self._live(home).tags:
@@ -180,7 +180,7 @@ class Holdings:
             if parts := self._parts.get((each, repository, digest)):
                 found.held.append(parts[0])
                 return
-        found.lacks.append(Lack(kind, repository, digest, f"the {kind}'s link is missing or damaged"))
+        found.missing.append(MissingPart(kind, repository, digest, f"the {kind}'s link is missing or damaged"))
 
     def _need_data(self, found: Parts, digest: str, problem: str) -> None:
         if digest in self.live.blobs and self._storage.exists(layout.blob_file(digest)):
@@ -188,9 +188,9 @@ class Holdings:
         if held := self._held_blob(digest, 1):
             found.held.append(held[0])
         else:
-            found.lacks.append(Lack(BLOB, "", digest, problem))
+            found.missing.append(MissingPart(BLOB, "", digest, problem))
 
-    def _held_blob(self, digest: str, limit: int) -> tuple[Part, bytes] | None:
+    def _held_blob(self, digest: str, limit: int) -> tuple[HeldPart, bytes] | None:
         for part in self._parts.get((BLOB, "", digest), ()):
             # A purge that was cut off leaves folders without their data.
             with suppress(FileNotFoundError):
@@ -202,9 +202,9 @@ class Holdings:
         links = journal.quarantine.links(items)
         for number, item in items.items():
             if item.kind == BLOB:
-                self._parts[item[:3]].append(Part(journal, number))
-            elif (link := links[number]).target and link.mtime != HOLLOW:
-                self._parts[item[:3]].append(Part(journal, number, link.target))
+                self._parts[item.key].append(HeldPart(journal, number))
+            elif (link := links[number]).target and link.mtime != MISSING_FILE:
+                self._parts[item.key].append(HeldPart(journal, number, link.target))
                 self._all.repository(item.repository).add_link(item.kind, item.name, link)
 
     def _read_manifests(self) -> None:
@@ -212,8 +212,8 @@ class Holdings:
             both = self._all.repository(name)
             both.manifests.update(repository.manifests)
             both.tags.update(repository.tags)
-            if aliases := repository.odd.aliases:
-                both.note().aliases.update(aliases)
+            if aliases := repository.anomalies.aliases:
+                both.edit_anomalies().aliases.update(aliases)
         survey.read_manifests(self._all, self._read_blobs)
 
     def _read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
@@ -221,22 +221,24 @@ class Holdings:
             held = self._held_blob(digest, limit) if isinstance(data, FileNotFoundError) else None
             yield digest, held[1] if held else data
 
-    def _held_referrers(self) -> dict[str, list[Part]]:
+    def _held_referrers(self) -> dict[str, list[HeldPart]]:
         referrers = defaultdict(list)
         for (kind, repository, name), parts in self._parts.items():
             if kind in (TAG, MANIFEST):
-                image = Image(repository, name, parts[0].target) if kind == TAG else Image(repository, None, name)
+                image = (
+                    HeldImage(repository, name, parts[0].target) if kind == TAG else HeldImage(repository, None, name)
+                )
                 if subject := self._subject(image):
                     referrers[subject].append(parts[0])
         return referrers
 
-    def _subject(self, image: Image) -> str:
+    def _subject(self, image: HeldImage) -> str:
         if image.tag:
             return subject_of(image.tag, image.digest)
         return manifest.subject if (manifest := self._all.manifests.get(image.digest)) else ""
 
     def _data_of(self, repository: str, digest: str) -> str:
-        return self._all.repository(repository).odd.aliases.get(digest, digest)
+        return self._all.repository(repository).anomalies.aliases.get(digest, digest)
 
     def _live(self, repository: str) -> Repository:
         return self.live.repositories.get(repository) or Repository(repository)

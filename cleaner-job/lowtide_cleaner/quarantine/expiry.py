@@ -47,6 +47,6 @@ def excess_of(storage: Storage, held_items: int) -> float:
     """By how many bytes the volume is too full to hold anything. A bucket never is."""
     if not (capacity := storage.capacity()):
         return -math.inf
-    if room.is_short(storage, items=held_items):
+    if room.is_nearly_full(storage, items=held_items):
         return math.inf
     return capacity.used - AUTO_MOST_USED * (capacity.used + capacity.available)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lowtide_cleaner.model.layout import UPLOAD
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.quarantine import expiry, restoring
-from lowtide_cleaner.quarantine.contents import Image
+from lowtide_cleaner.quarantine.contents import HeldImage
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
 from lowtide_cleaner.quarantine.journal import Commit, Journal
 from lowtide_cleaner.quarantine.needs import Need
@@ -21,7 +21,7 @@ class Forecast(NamedTuple):
     # Of what earlier runs hold.
     frees_earlier: int = 0
     holds_earlier: int = 0
-    restores: tuple[Image, ...] = ()
+    restores: tuple[HeldImage, ...] = ()
     # Whether it would hold them, but for a full volume.
     too_full: bool = False
 

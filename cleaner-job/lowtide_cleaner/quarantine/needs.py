@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lowtide_cleaner.model.completeness import Lack, lacks
+from lowtide_cleaner.model.completeness import MissingPart, missing_parts
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, Item, blob_file
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, Item, Key, blob_file
 from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.quarantine.contents import Holdings, Image, Key, Part
+from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage
 
@@ -18,17 +18,17 @@ IN_USE, BROKEN, DELETED = "is in use", "is broken", "was deleted by name, but is
 
 
 class Need(NamedTuple):
-    image: Image
+    image: HeldImage
     # In words that follow the image's name.
     why: str
     # What must come back, and what is nowhere.
-    parts: list[Part]
-    lacks: list[Lack]
+    parts: list[HeldPart]
+    missing: list[MissingPart]
 
     @property
     def can_be_met(self) -> bool:
         """A broken image gets whatever is held of it. Any other comes back whole or not at all."""
-        return self.why == BROKEN or (self.why == IN_USE and not self.lacks)
+        return self.why == BROKEN or (self.why == IN_USE and not self.missing)
 
     @property
     def runs(self) -> set[str]:
@@ -40,7 +40,7 @@ def held_tags(journals: Sequence[Journal], forced_too: bool = False) -> dict[str
     tags = defaultdict(set)
     for journal in journals:
         for item in journal.held().values() if forced_too or journal.by != "force" else ():
-            if item.kind == TAG and item.mtime != HOLLOW:
+            if item.kind == TAG and item.mtime != MISSING_FILE:
                 tags[item.repository].add(item.name)
     return dict(tags)
 
@@ -48,47 +48,51 @@ def held_tags(journals: Sequence[Journal], forced_too: bool = False) -> dict[str
 def find_needs(storage: Storage, journals: Sequence[Journal], inventory: Inventory, usage: Usage) -> list[Need]:
     """The journals alone show that most runs need nothing, so the held manifests are read only for the others."""
     # The newest copy of each.
-    held = {item[:3]: (journal, item) for journal in journals for item in journal.held().values()}
+    held = {item.key: (journal, item) for journal in journals for item in journal.held().values()}
     if not held:
         return []
     wanted = list(_wanted(held, inventory, usage))
     broken = list(_broken(storage, held.keys(), inventory))
     if not wanted and not broken:
         return []
-    holdings, needs = Holdings(storage, journals, inventory), []
+    contents, needs = QuarantineContents(storage, journals, inventory), []
     deletions = {journal.run for journal in journals if journal.by == "name"}
     for image, item in wanted:
         if item.kind == LAYER:
-            parts, lost = holdings.parts_of_layer(image)
+            parts, lost = contents.parts_of_layer(image)
         else:
-            parts, lost = holdings.parts_of(image)
-            parts += filter(None, [holdings.tag_of(image)])
+            parts, lost = contents.parts_of(image)
+            parts += filter(None, [contents.tag_of(image)])
         needs.append(Need(image, DELETED if image.run in deletions else IN_USE, parts, lost))
-    needs += [Need(image, BROKEN, *holdings.parts_of(image)) for image in broken]
+    needs += [Need(image, BROKEN, *contents.parts_of(image)) for image in broken]
     return [need for need in needs if need.parts]
 
 
-def needed_by_others(storage: Storage, journals: Sequence[Journal], going: Collection[str]) -> list[Need]:
-    """The images that the other runs hold, with their parts in those that are `going`.
+def needed_by_others(storage: Storage, journals: Sequence[Journal], to_delete: Collection[str]) -> list[Need]:
+    """The images that the other runs hold, with their parts in those that are `to_delete`.
 
     A later run takes the layers that an image shared with one that stayed.
     """
-    first_staying = next((place for place, each in enumerate(journals) if each.run not in going), len(journals))
-    if not any(journal.run in going for journal in journals[first_staying:]):
+    first_staying = next((place for place, each in enumerate(journals) if each.run not in to_delete), len(journals))
+    if not any(journal.run in to_delete for journal in journals[first_staying:]):
         return []
-    now, after, needs = Holdings(storage, journals), None, []
-    for image in (image for image in now.images() if image.run not in going):
+    now, after, needs = QuarantineContents(storage, journals), None, []
+    for image in (image for image in now.images() if image.run not in to_delete):
         held, lost = now.parts_of(image)
-        if not lost and (parts := [part for part in held if part.journal.run in going]):
+        if not lost and (parts := [part for part in held if part.journal.run in to_delete]):
             # Another run may hold a copy. The image must keep its signatures too, which share parts as images do.
-            after = after or Holdings(storage, [each for each in journals if each.run not in going], now.live)
-            left = {part.item[:3] for part in after.parts_of(image).held}
-            if parts := [part for part in parts if part.item[:3] not in left]:
+            after = after or QuarantineContents(
+                storage, [each for each in journals if each.run not in to_delete], now.live
+            )
+            left = {part.item.key for part in after.parts_of(image).held}
+            if parts := [part for part in parts if part.item.key not in left]:
                 needs.append(Need(image, f"is held by the run {image.run}", parts, []))
     return needs
 
 
-def _wanted(held: dict[Key, tuple[Journal, Item]], inventory: Inventory, usage: Usage) -> Iterator[tuple[Image, Item]]:
+def _wanted(
+    held: dict[Key, tuple[Journal, Item]], inventory: Inventory, usage: Usage
+) -> Iterator[tuple[HeldImage, Item]]:
     """What would not have gone, had the cluster referred to it then as it does now."""
     tagged = {
         link.target
@@ -96,7 +100,7 @@ def _wanted(held: dict[Key, tuple[Journal, Item]], inventory: Inventory, usage: 
         if name in inventory.repositories and (link := inventory.repositories[name].tags.get(tag))
     }
     for (kind, name, _), (journal, item) in held.items():
-        if kind not in (TAG, MANIFEST, LAYER) or item.mtime == HOLLOW or journal.by == "force":
+        if kind not in (TAG, MANIFEST, LAYER) or item.mtime == MISSING_FILE or journal.by == "force":
             continue
         live = inventory.repositories.get(name) or Repository(name)
         if kind == TAG:
@@ -108,22 +112,22 @@ def _wanted(held: dict[Key, tuple[Journal, Item]], inventory: Inventory, usage: 
             by_digest = item.target in usage.digests and item.target not in live.manifests
             is_wanted = usage.of_tag(name, item.name) or usage.of_repository(name) or by_digest or is_signature
             if is_wanted and item.name not in live.tags:
-                yield Image(name, item.name, item.target, journal.run), item
+                yield HeldImage(name, item.name, item.target, journal.run), item
         elif item.name in usage.digests or (
             # One that was pushed again still lacks its referrers.
             kind == MANIFEST and (usage.of_repository(name) or (item.name in tagged and item.name in live.manifests))
         ):
-            yield Image(name, None, item.name, journal.run), item
+            yield HeldImage(name, None, item.name, journal.run), item
 
 
-def _broken(storage: Storage, held: Collection[Key], inventory: Inventory) -> Iterator[Image]:
+def _broken(storage: Storage, held: Collection[Key], inventory: Inventory) -> Iterator[HeldImage]:
     """The images in the registry that lack something which is held."""
     # The inventory lists blobs by their folders.
     listed = (digest for kind, _, digest in held if kind == BLOB and digest in inventory.blobs)
-    if hollow := {digest for digest in listed if not storage.exists(blob_file(digest))}:
-        inventory = replace(inventory, blobs=inventory.blobs - hollow)
+    if missing_file := {digest for digest in listed if not storage.exists(blob_file(digest))}:
+        inventory = replace(inventory, blobs=inventory.blobs - missing_file)
     for name, repository in inventory.repositories.items():
         tags = {link.target: tag for tag, link in repository.tags.items() if link.target}
         for digest in tags.keys() | repository.manifests.keys():
-            if any(lack[:3] in held for lack in lacks(inventory, repository, digest)):
-                yield Image(name, tags.get(digest), digest)
+            if any(part.key in held for part in missing_parts(inventory, repository, digest)):
+                yield HeldImage(name, tags.get(digest), digest)

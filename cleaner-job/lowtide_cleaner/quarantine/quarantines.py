@@ -9,15 +9,15 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from lowtide import defaults
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner.gc import full_disk as room
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.model.inventory import Damage, Inventory
-from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG, Key
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.quarantine import expiry, restoring
-from lowtide_cleaner.quarantine.contents import Holdings, Image, Part
+from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
 from lowtide_cleaner.quarantine.journal import RUNS, Journal
 from lowtide_cleaner.quarantine.needs import BROKEN, DELETED, IN_USE, Need, find_needs, needed_by_others
@@ -95,7 +95,7 @@ class Quarantines:
     def is_in_the_way(self) -> bool:
         """Whether what is due takes more room than is left, so that a run can't wait to free it."""
         items = [item for journal in self._due(self.journals) for item in journal.held().values()]
-        return bool(items) and room.is_short(self._storage, sum(item.size for item in items), len(items))
+        return bool(items) and room.is_nearly_full(self._storage, sum(item.size for item in items), len(items))
 
     def free_due(self, inventory: Inventory, usage: Usage, doubt: Doubt = no_doubt, full: bool = False) -> None:
         """`full` says that a write has failed for lack of room, though the volume shows some."""
@@ -124,9 +124,9 @@ class Quarantines:
         """All of `wanted`, which names runs and images, or none."""
         # An interrupted run may hold a newer tag, which must be back before an older one could take its place.
         done = restoring.Restoration(rolled_back=list(self._roll_back_interrupted()))
-        holdings = Holdings(self._storage, self.journals)
-        done.images = restoring.select(holdings, [name for name in wanted if name not in done.rolled_back])
-        done.restored = self._put_back(done.images, restoring.parts_for(holdings, done.images))
+        contents = QuarantineContents(self._storage, self.journals)
+        done.images = restoring.select(contents, [name for name in wanted if name not in done.rolled_back])
+        done.restored = self._put_back(done.images, restoring.parts_for(contents, done.images))
         done.superseded = {image for image in done.images if restoring.is_superseded(self._storage, image)}
         done.held = self._outcome.held
         return done
@@ -139,17 +139,17 @@ class Quarantines:
                 raise ConfigError(f"No run named {run!r} holds anything. `lowtide restore --list` shows those that do.")
             if not known[run].commit:
                 raise Refused(
-                    "RunUnfinished",
+                    Reason.RUN_UNFINISHED,
                     f"The run {run} was interrupted, and may hold images that are in use. "
                     f"`lowtide restore {run}` puts them back, as does the next run.",
                 )
         return [journal for journal in self.journals if journal.commit and (not runs or journal.run in runs)]
 
     def refuse_if_needed(
-        self, going: Sequence[Journal], read_usage: Callable[[Inventory], Usage], doubt: Doubt = no_doubt
+        self, to_delete: Sequence[Journal], read_usage: Callable[[Inventory], Usage], doubt: Doubt = no_doubt
     ) -> None:
         """For a purge that the user asks for, which is no time to restore anything unasked."""
-        inventory, runs = survey.survey(self._storage), {journal.run for journal in going}
+        inventory, runs = survey.survey(self._storage), {journal.run for journal in to_delete}
         committed, force = self.committed(()), "`lowtide purge --force` frees it all the same."
         for need in (
             *find_needs(self._storage, committed, inventory, read_usage(inventory)),
@@ -159,19 +159,19 @@ class Quarantines:
                 name = need.image.name
                 fix = "Purge that run too, or restore" if need.why not in (IN_USE, BROKEN, DELETED) else "Restore"
                 raise Refused(
-                    "QuarantineNeeded",
+                    Reason.QUARANTINE_NEEDED,
                     f"{name} {need.why}, and needs what the run {needed[0]} holds. "
                     f"{fix} it first: `lowtide restore {name}`. {force}",
                 )
-        for journal in going:
+        for journal in to_delete:
             if refusal := self._doubt_of(journal, inventory, doubt):
                 raise Refused(refusal.reason, f"{refusal} {force}")
 
-    def purge(self, going: Sequence[Journal]) -> None:
+    def purge(self, to_delete: Sequence[Journal]) -> None:
         """Oldest first, so that a purge which is cut off leaves the later runs' images whole."""
         # On S3, an interrupted run still needs the tags' histories.
         may_tidy = self._storage.renames or all(journal.commit for journal in self.journals)
-        for journal in going:
+        for journal in to_delete:
             if may_tidy:
                 journal.tidy(self._guard)
             self._purge(journal)
@@ -203,9 +203,12 @@ class Quarantines:
         if not journal.is_hold:
             return None
         items = journal.held().values()
-        if inventory.blind or (inventory.unreadable and _at_stake(inventory) & {item[:3] for item in items}):
+        if inventory.listing_incomplete or (
+            inventory.unreadable and _at_stake(inventory) & {item.key for item in items}
+        ):
             return Refused(
-                "QuarantineNeeded", "Part of the store can't be read, and may need what is held. See `lowtide verify`."
+                Reason.QUARANTINE_NEEDED,
+                "Part of the store can't be read, and may need what is held. See `lowtide verify`.",
             )
         return doubt(sorted({item.repository for item in items if item.kind in (TAG, MANIFEST)}))
 
@@ -240,7 +243,7 @@ class Quarantines:
         self._outcome.note_damage(damage)
         self._excess -= freed
 
-    def _put_back(self, images: Sequence[Image], parts: list[Part]) -> int:
+    def _put_back(self, images: Sequence[HeldImage], parts: list[HeldPart]) -> int:
         """Returns the bytes that came back."""
         parts = restoring.in_order(parts)
         tags = [part.item._replace(target=part.target) for part in parts if part.item.kind == TAG]
@@ -263,7 +266,7 @@ class Quarantines:
         self._outcome.held_until = max((expiry.held_until(commit, self._window) for _, commit in holds), default=0.0)
 
 
-def _at_stake(inventory: Inventory) -> set[tuple[str, str, str]]:
+def _at_stake(inventory: Inventory) -> set[Key]:
     """What unreadable manifests may need: the data of their repository's links, and all that they mention."""
     keys = set()
     for name, repository in inventory.repositories.items():
@@ -276,7 +279,7 @@ def _at_stake(inventory: Inventory) -> set[tuple[str, str, str]]:
 
 
 def _not_restored(need: Need) -> Damage:
-    cause = need.lacks[0].problem if need.lacks else "`lowtide restore` says why"
+    cause = need.missing[0].problem if need.missing else "`lowtide restore` says why"
     run = min(need.runs)
     return Damage(
         f"{RUNS}/{run}",

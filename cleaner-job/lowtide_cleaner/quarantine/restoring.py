@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.layout import BLOB, LAYER, TAG
+from lowtide_cleaner.model.layout import BLOB, LAYER, TAG, Key
 from lowtide_cleaner.model.names import readings, split
-from lowtide_cleaner.quarantine.contents import Holdings, Image, Key, Part
+from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.storage import Guard, Storage
 
 _FIRST = {BLOB: 0, LAYER: 1}
@@ -21,94 +21,94 @@ _FIRST = {BLOB: 0, LAYER: 1}
 
 @dataclass
 class Restoration:
-    images: list[Image] = field(default_factory=list)
+    images: list[HeldImage] = field(default_factory=list)
     # Those of them whose tag names another image by now.
-    superseded: set[Image] = field(default_factory=set)
+    superseded: set[HeldImage] = field(default_factory=set)
     rolled_back: list[str] = field(default_factory=list)
     restored: int = 0
     held: int = 0
 
 
-def select(holdings: Holdings, wanted: Sequence[str]) -> list[Image]:
+def select(contents: QuarantineContents, wanted: Sequence[str]) -> list[HeldImage]:
     """`wanted` names runs and images."""
-    held = holdings.images()
-    chosen = {image for name in wanted for image in _select(holdings, held, name)}
+    held = contents.images()
+    chosen = {image for name in wanted for image in _select(contents, held, name)}
     # Where two runs hold one tag, the newer gets it.
     return [image for image in held if image in chosen] + sorted(chosen - set(held), key=str)
 
 
-def without_parts(images: Iterable[Image]) -> list[Image]:
+def without_parts(images: Iterable[HeldImage]) -> list[HeldImage]:
     """Each once, and none by digest that is there by tag too."""
     once = dict.fromkeys(images)
     tagged = {(image.repository, image.digest) for image in once if image.tag}
     return [image for image in once if image.tag or (image.repository, image.digest) not in tagged]
 
 
-def _select(holdings: Holdings, held: list[Image], name: str) -> list[Image]:
-    if any(journal.run == name for journal in holdings.journals):
+def _select(contents: QuarantineContents, held: list[HeldImage], name: str) -> list[HeldImage]:
+    if any(journal.run == name for journal in contents.journals):
         return [image for image in held if image.run == name]
     path, tag, digest = split(name)
     possible = list(filter(is_repository, readings(path)))
     if not possible or not (tag is None or is_tag(tag)) or not (digest is None or is_digest(digest)):
         raise ConfigError(f"{name!r} is no run, [HOST/]REPO, [HOST/]REPO:TAG or [HOST/]REPO@DIGEST.")
-    known = {image.repository for image in held}.union(holdings.live.repositories)
+    known = {image.repository for image in held}.union(contents.live.repositories)
     repository = next((each for each in possible if each in known), possible[0])
 
-    def matching(images: list[Image]) -> list[Image]:
+    def matching(images: list[HeldImage]) -> list[HeldImage]:
         return [
             image
             for image in images
             if image.repository == repository and tag in (None, image.tag) and digest in (None, image.digest)
         ]
 
-    found, live = matching(held), matching(holdings.live_images())
-    if digest and not tag and not found and not live and holdings.has_live_manifest(repository, digest):
-        live = [Image(repository, None, digest)]
+    found, live = matching(held), matching(contents.live_images())
+    if digest and not tag and not found and not live and contents.has_live_manifest(repository, digest):
+        live = [HeldImage(repository, None, digest)]
     # An image in the registry may lack something that is held.
-    mendable = [image for image in live if (parts := holdings.parts_of(image)).held and not parts.lacks]
-    if digest and not found and not tag and holdings.holds_manifest(repository, digest):
-        found = [Image(repository, None, digest)]
-    if not found and not mendable:
+    repairable = [image for image in live if (parts := contents.parts_of(image)).held and not parts.missing]
+    if digest and not found and not tag and contents.holds_manifest(repository, digest):
+        found = [HeldImage(repository, None, digest)]
+    if not found and not repairable:
         # Those that are whole already need nothing. The others can't be made so.
-        found = [image for image in live if holdings.parts_of(image).lacks]
+        found = [image for image in live if contents.parts_of(image).missing]
     if not found and not live:
         raise ConfigError(
             f"No run or image named {name} is held. `lowtide restore --list` shows what is. "
             "Runs hold what they remove only for gc.undoWindow."
         )
-    return (found[:1] if tag else found) + mendable
+    return (found[:1] if tag else found) + repairable
 
 
-def parts_for(holdings: Holdings, images: list[Image]) -> list[Part]:
-    parts: list[Part] = []
-    tags: list[Part] = []
+def parts_for(contents: QuarantineContents, images: list[HeldImage]) -> list[HeldPart]:
+    parts: list[HeldPart] = []
+    tags: list[HeldPart] = []
     for image in images:
-        held, lacks = holdings.parts_of(image)
-        if lacks:
+        held, missing = contents.parts_of(image)
+        if missing:
             raise Refused(
-                "NotRestorable",
-                f"{image.name} cannot be made whole, so nothing was restored: {lacks[0].problem} ({lacks[0].name}). "
-                "Push it again, and restore any others by name.",
+                Reason.NOT_RESTORABLE,
+                f"{image.name} cannot be made whole, so nothing was restored: "
+                f"{missing[0].problem} ({missing[0].name}). Push it again, and restore any others by name.",
             )
         parts += held
-        if not holdings.live_tag(image) and (tag := holdings.tag_of(image)):
+        if not contents.live_tag(image) and (tag := contents.tag_of(image)):
             tags.append(tag)
     return parts + tags
 
 
-def in_order(parts: Iterable[Part]) -> list[Part]:
+def in_order(parts: Iterable[HeldPart]) -> list[HeldPart]:
     """Each once, and data before the links to it."""
-    once: dict[Key, Part] = {}
+    once: dict[Key, HeldPart] = {}
     for part in parts:
-        once.setdefault(part.item[:3], part)
+        once.setdefault(part.item.key, part)
 
-    def stage(part: Part) -> tuple[int, str]:
+    def stage(part: HeldPart) -> tuple[int, str]:
         return (_FIRST[part.item.kind], part.journal.run) if part.item.kind in _FIRST else (len(_FIRST), "")
 
     return sorted(once.values(), key=stage)
 
 
-def move(parts: list[Part], guard: Guard) -> None:
+def move(parts: list[HeldPart], guard: Guard) -> None:
     """Each batch is durable before the next begins."""
     for (journal, kind), batch in groupby(parts, lambda part: (part.journal, part.item.kind)):
         items = {part.number: part.item for part in batch}
@@ -118,7 +118,7 @@ def move(parts: list[Part], guard: Guard) -> None:
         journal.quarantine.move_out(items, guard)
 
 
-def is_superseded(storage: Storage, image: Image) -> bool:
+def is_superseded(storage: Storage, image: HeldImage) -> bool:
     """Read afterwards, as a push may have taken the tag at the last moment."""
     if not image.tag:
         return False

@@ -9,7 +9,7 @@ from urllib.parse import urlencode, urlsplit
 
 import urllib3
 
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
 
@@ -65,7 +65,7 @@ class Registry:
 
     def _odd_answer(self, status: int) -> Refused:
         return Refused(
-            "RegistryUnreachable",
+            Reason.REGISTRY_UNREACHABLE,
             f"The registry at {self.url} answered {status}. Check the URL's scheme and port, and its log.",
         )
 
@@ -96,12 +96,12 @@ class Registry:
             fix = "Set registry.caFile to its CA" if untrusted else "Check the URL, and that the registry is running"
             where = f"{self.url} (replica {address})" if address else self.url
             raise Refused(
-                "RegistryUnreachable", f"Cannot reach the registry at {where}: {error.__cause__ or error}. {fix}."
+                Reason.REGISTRY_UNREACHABLE, f"Cannot reach the registry at {where}: {error.__cause__ or error}. {fix}."
             ) from None
 
     def _denied(self, status: int) -> Refused:
         return Refused(
-            "RegistryDenied",
+            Reason.REGISTRY_DENIED,
             f"The registry at {self.url} answered {status} to {'our' if self.credentials else 'a request without'} "
             "credentials. Set registry.username and registry.passwordFile to "
             "an account that may pull (and push, in ReadOnly mode).",

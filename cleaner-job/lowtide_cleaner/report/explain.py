@@ -7,7 +7,7 @@ from typing import Any
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_duration, format_time
 from lowtide_cleaner.explain.causes import Answer, Step
-from lowtide_cleaner.explain.listing import Image
+from lowtide_cleaner.explain.listing import ListedImage
 from lowtide_cleaner.explain.space import Space, namespaces_of
 from lowtide_cleaner.planning.usage import Use
 from lowtide_cleaner.report.runs import table
@@ -43,7 +43,7 @@ def _lines(answer: Answer) -> Iterator[str]:
     def chain(steps: Iterable[Step]) -> Iterator[str]:
         return (f"{'  ' * depth}{step.text}" for depth, step in enumerate(steps, 1))
 
-    frees = f", which frees {format_bytes(answer.frees)}" * bool(answer.frees)
+    frees = f", which frees {format_bytes(answer.frees)}" if answer.frees else ""
     yield f"{answer.name} {'goes' if answer.goes else 'stays'}{frees}:"
     yield from chain(answer.chain)
     told = answer.chain[-1].uses[:1]
@@ -53,7 +53,7 @@ def _lines(answer: Answer) -> Iterator[str]:
         yield from chain(answer.manifest_chain)
 
 
-def ls_json(images: Sequence[Image]) -> dict[str, Any]:
+def ls_json(images: Sequence[ListedImage]) -> dict[str, Any]:
     return {
         "images": [
             {key: getattr(image, key) for key in ("repository", "tag", "digest", "bytes", "goes", "cause", "reason")}
@@ -72,7 +72,7 @@ def ls_json(images: Sequence[Image]) -> dict[str, Any]:
     }
 
 
-def ls_text(images: Sequence[Image]) -> str:
+def ls_text(images: Sequence[ListedImage]) -> str:
     now = time.time()
     rows = [
         (
@@ -104,7 +104,9 @@ def du_json(space: Space) -> dict[str, Any]:
 
 
 def du_text(space: Space) -> str:
-    heading = (space.by.upper(), "IMAGES", "SIZE", "UNIQUE", "SHARED", "FREES", *["FROM"] * (space.by == "namespace"))
+    heading: Sequence[str] = (space.by.upper(), "IMAGES", "SIZE", "UNIQUE", "SHARED", "FREES", "FROM")
+    if space.by != "namespace":
+        heading = heading[:-1]
     rows = [
         (
             group.name,

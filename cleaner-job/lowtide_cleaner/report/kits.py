@@ -98,7 +98,7 @@ class Report:
 
     def tree_text(self) -> str:
         rows = [
-            ("   " * (min(depth, _DEEPEST) - 1) + "`- " * bool(depth) + str(kit), action, reason)
+            ("   " * (min(depth, _DEEPEST) - 1) + ("`- " if depth else "") + str(kit), action, reason)
             for _, kit, depth, action, reason in self._rows()
         ]
         return reports.table(("KIT", "ACTION", "REASON"), rows) if rows else ""

@@ -15,7 +15,7 @@ from lowtide.errors import LowtideError
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count, format_time
 from lowtide_cleaner.explain.causes import Cause
-from lowtide_cleaner.explain.listing import Image, Listing
+from lowtide_cleaner.explain.listing import ListedImage, Listing
 from lowtide_cleaner.explain.space import GROUPINGS, Space, measure
 from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.report.treemap import HEADER, Box, Rectangle, Tile, draw
@@ -59,7 +59,7 @@ def tiles_of(listing: Listing, stored: int) -> list[Tile]:
     sizes, plan = listing.sizes, listing.found.plan
     keepers = Counter(digest for image in listing.images if not image.goes for digest in listing.blobs_of(image, set()))
 
-    def tile(image: Image) -> Tile:
+    def tile(image: ListedImage) -> Tile:
         first, *rest = image.repository.split("/")
         path = (first, *(f"/{segment}" for segment in rest), image.name[len(image.repository) :])
         size = image.frees if image.goes else sum(sizes[d] / keepers[d] for d in listing.blobs_of(image, set()))
@@ -91,7 +91,7 @@ def _page(listing: Listing, location: str) -> str:
         *(f'<section class="warning"><p>{_text(warning)}</p></section>' for warning in found.warnings[:_OPEN_ROWS]),
         _treemap(tiles_of(listing, spaces[0].stored)),
         _section("Damage", _table(("Path", "Problem"), found.plan.damage, "verify")) if found.plan.damage else "",
-        _going(listing),
+        _to_delete(listing),
         _staying(listing),
         *map(_groups, spaces),
         "</main>\n</html>\n",
@@ -100,11 +100,11 @@ def _page(listing: Listing, location: str) -> str:
 
 
 def _figures(listing: Listing, space: Space) -> str:
-    going, capacity = sum(image.goes for image in listing.images), listing.found.capacity
+    to_delete, capacity = sum(image.goes for image in listing.images), listing.found.capacity
     figures = {
         "Repositories": f"{len(space.groups):,}",
-        "Images that stay": f"{len(listing.images) - going:,}",
-        "Images that go": f"{going:,}",
+        "Images that stay": f"{len(listing.images) - to_delete:,}",
+        "Images that go": f"{to_delete:,}",
         "Stored after a run": format_bytes(space.stored - space.reclaimable),
     }
     if capacity and capacity.total:
@@ -146,7 +146,7 @@ def _box(box: Box) -> Iterator[str]:
     yield "</g>"
 
 
-def _going(listing: Listing) -> str:
+def _to_delete(listing: Listing) -> str:
     plan = listing.found.plan
     rows = [
         (image.name, str(image.owner or "-"), image.reason, format_bytes(image.bytes))

@@ -8,7 +8,7 @@ from lowtide.config import GcConfig
 from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.model.layout import image_name
-from lowtide_cleaner.quarantine.contents import Holdings, Image
+from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import UndoWindow, held_until
 from lowtide_cleaner.quarantine.restoring import Restoration
 from lowtide_cleaner.report.runs import table
@@ -18,12 +18,12 @@ from lowtide_cleaner.report.runs import table
 class Purge:
     outcome: Outcome
     runs: list[str]
-    images: list[Image] = field(default_factory=list)
+    images: list[HeldImage] = field(default_factory=list)
     # Runs that were interrupted before their commit, and so are left for the next run to put back.
     interrupted: list[str] = field(default_factory=list)
 
 
-def listing(holdings: Holdings, window: UndoWindow) -> dict[str, Any]:
+def listing(contents: QuarantineContents, window: UndoWindow) -> dict[str, Any]:
     runs: list[dict[str, Any]] = [
         {
             "run": journal.run,
@@ -31,9 +31,9 @@ def listing(holdings: Holdings, window: UndoWindow) -> dict[str, Any]:
             "keepUntil": journal.commit and format_time(held_until(journal.commit, window)),
             "heldBytes": journal.held_bytes() if journal.commit else 0,
         }
-        for journal in reversed(holdings.journals)
+        for journal in reversed(contents.journals)
     ]
-    images = [image._asdict() | {"whole": not holdings.parts_of(image).lacks} for image in holdings.images()]
+    images = [image._asdict() | {"whole": not contents.parts_of(image).missing} for image in contents.images()]
     return {"runs": runs, "images": images, "heldBytes": sum(run["heldBytes"] for run in runs)}
 
 
@@ -100,7 +100,7 @@ def purge_text(done: Purge) -> str:
     )
 
 
-def images_text(images: Sequence[Image]) -> str:
+def images_text(images: Sequence[HeldImage]) -> str:
     return table(("RUN", "IMAGE"), [(image.run or "-", image.name) for image in images]) if images else ""
 
 

@@ -15,7 +15,7 @@ from lowtide_cleaner.storage import Capacity
 if TYPE_CHECKING:
     from lowtide_cleaner.gc.preview import Preview
     from lowtide_cleaner.planning.retention import Tally
-    from lowtide_cleaner.quarantine.contents import Image
+    from lowtide_cleaner.quarantine.contents import HeldImage
     from lowtide_cleaner.quarantine.forecast import Forecast
 
 _LEFTOVERS = {
@@ -80,7 +80,7 @@ def policies_json(tallies: Sequence["Tally"]) -> list[dict[str, Any]]:
 
 def policies_text(tallies: Sequence["Tally"]) -> str:
     rows = [(tally.policy.name, tally.policy.expire_action, *tally.counts.values()) for tally in tallies]
-    parts = [table(("POLICY", "ACTION", "MATCHED", "KEPT", "EXPIRED"), rows)] * bool(rows)
+    parts = [table(("POLICY", "ACTION", "MATCHED", "KEPT", "EXPIRED"), rows)] if rows else []
     for tally in tallies:
         if images := _retained(tally):
             parts.append(_first_of(f"Expired, and retained by {tally.policy.name}:", images, _LISTED_RETAINED))
@@ -92,7 +92,7 @@ def _retained(tally: "Tally") -> list[str]:
 
 
 def _first_of(heading: str, lines: Sequence[str], count: int) -> str:
-    more = [f"and {len(lines) - count:,} more"] * (len(lines) > count)
+    more = [f"and {len(lines) - count:,} more"] if len(lines) > count else []
     return "\n  ".join([heading, *map(printable, lines[:count]), *more])
 
 
@@ -119,7 +119,7 @@ def forecast_text(plan: Plan, ahead: "Forecast") -> str:
     """What follows "would remove…"."""
     freed = f"free {format_bytes(plan.bytes - ahead.holds)}"
     if not ahead.seconds:
-        return f"and {freed}." + f" {TOO_FULL}, so nothing is held for undo." * ahead.too_full
+        return f"and {freed}." + (f" {TOO_FULL}, so nothing is held for undo." if ahead.too_full else "")
     return (
         f"{freed}, and hold {format_bytes(ahead.holds)} for undo for {format_duration(ahead.seconds)}. "
         f"{purge_command()} frees that sooner."
@@ -135,8 +135,12 @@ def plan_text(
         for kind, noun in _LEFTOVERS.items()
         if (count := plan.leftovers[kind])
     ]
-    going = [format_count(len(plan.candidates), "image")] * bool(plan.candidates) + leftovers
-    total = f"A run would remove {', '.join(going)}, {forecast_text(plan, ahead)}" if going else "Nothing to remove."
+    to_delete = [format_count(len(plan.candidates), "image"), *leftovers] if plan.candidates else leftovers
+    total = (
+        f"A run would remove {', '.join(to_delete)}, {forecast_text(plan, ahead)}"
+        if to_delete
+        else "Nothing to remove."
+    )
     if ahead.frees_earlier:
         total += f"\nIt would free {format_bytes(ahead.frees_earlier)} that earlier runs hold."
     if ahead.holds_earlier:
@@ -152,7 +156,7 @@ def plan_text(
     return "\n\n".join(filter(None, parts))
 
 
-def _restores_text(images: Sequence["Image"]) -> str:
+def _restores_text(images: Sequence["HeldImage"]) -> str:
     names = [image.name for image in images]
     return _first_of("Needed, so a run would restore from quarantine:", names, _LISTED_RETAINED) if names else ""
 

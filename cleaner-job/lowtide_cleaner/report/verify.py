@@ -13,7 +13,7 @@ def findings_json(found: Findings, with_cluster: bool) -> dict[str, Any]:
     def entry(image: Any, finding: Finding) -> dict[str, Any]:
         return {
             **{key: getattr(image, key) for key in ("repository", "tag", "digest")},
-            "lacks": [{"name": lack.name, "path": lack.path, "problem": lack.problem} for lack in finding.lacks],
+            "lacks": [{"name": part.name, "path": part.path, "problem": part.problem} for part in finding.missing],
             "users": [use.user._asdict() | {"field": use.field, "cluster": use.cluster} for use in finding.users],
             "restorable": finding.restorable,
         }
@@ -44,7 +44,7 @@ def findings_text(found: Findings, with_cluster: bool) -> str:
 
 def _lines(state: str, name: str, finding: Finding) -> Iterator[str]:
     yield f"{state}: {name}"
-    yield from (f"{lack.problem}: {lack.name}" for lack in finding.lacks)
+    yield from (f"{part.problem}: {part.name}" for part in finding.missing)
     yield from (f"used by {use.who} ({use.field})" for use in finding.users)
     if finding.restorable:
         yield f"held in quarantine: run `lowtide restore {name}`"

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import Item
 from lowtide_cleaner.storage import Storage, records
@@ -48,7 +48,7 @@ class History:
             if stored := records.read_record(storage, HISTORY):
                 self._record = msgspec.convert(stored, _Record)
         except (Refused, msgspec.ValidationError) as error:
-            if isinstance(error, Refused) and error.reason != "RecordDamaged":
+            if isinstance(error, Refused) and error.reason != Reason.RECORD_DAMAGED:
                 raise
             self.is_damaged = True
         self.used, self.restored = self._record.used, self._record.restored
@@ -66,7 +66,7 @@ class History:
         It forgets a tag that is neither stored nor held, and after `keep_for`, the use of an image that has gone.
         """
         record, earlier = self._record, self._record.pushed
-        if not inventory.blind:
+        if not inventory.listing_incomplete:
             record.pushed = {
                 name: {tag: earlier[name][tag] for tag in tags if tag in earlier[name]}
                 for name, tags in held.items()

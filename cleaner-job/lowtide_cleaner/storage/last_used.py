@@ -6,7 +6,7 @@ An image without an entry counts as seen now, so whatever loses an entry only ma
 import logging
 from collections.abc import Iterable, Mapping
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.policies import Policy, in_force
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.planning.retention.evaluator import Times
@@ -18,7 +18,7 @@ from lowtide_cleaner.storage.records import LAST_SEEN
 log = logging.getLogger(__name__)
 
 
-class Sightings:
+class LastUsed:
     """It follows only the repositories that a policy with `unusedFor` covers, and forgets the rest."""
 
     def __init__(self, storage: Storage, images: Mapping[str, list[Image]], policies: Iterable[Policy]) -> None:
@@ -55,7 +55,7 @@ class Sightings:
             if all(isinstance(seen, dict) and all(map(records.is_time, seen.values())) for seen in times.values()):
                 return times
         except Refused as refusal:
-            if refusal.reason != "RecordDamaged":
+            if refusal.reason != Reason.RECORD_DAMAGED:
                 raise
         self.warnings.append(f"{self._storage.location}/{LAST_SEEN} is damaged, so unusedFor starts counting afresh.")
         return {}

@@ -5,7 +5,7 @@ import json
 import zlib
 from typing import Any
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage import Storage
 
@@ -39,7 +39,7 @@ def read_record(storage: Storage, path: str, **fields: type | tuple[type, ...]) 
         raise unreadable(storage, path)
     if record["version"] != VERSION:
         raise Refused(
-            "NewerFormat",
+            Reason.NEWER_FORMAT,
             f"{storage.location}/{path} has format version {record['version']}, and this release reads {VERSION}. "
             "Run the release that wrote it, or a later one.",
         )
@@ -58,7 +58,7 @@ def _is_sound(value: object, kind: type | tuple[type, ...]) -> bool:
 
 def unreadable(storage: Storage, path: str) -> Refused:
     return Refused(
-        "RecordDamaged",
+        Reason.RECORD_DAMAGED,
         f"Lowtide's own file {storage.location}/{path} is damaged or missing. Restore it from a backup, "
         "or follow RecordDamaged in the runbook.",
     )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from lowtide.errors import ConfigError, Refused
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.completeness import Lack, lacks
+from lowtide_cleaner.model.completeness import MissingPart, missing_parts
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
 from lowtide_cleaner.model.layout import BLOB, MANIFEST, TAG
 from lowtide_cleaner.planning.plan import closure
 from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage, Use
-from lowtide_cleaner.quarantine.contents import Holdings, Image
+from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.storage import Storage, survey
@@ -31,7 +31,7 @@ _SECOND_LOOK_SECONDS = 1.0
 @dataclass
 class Finding:
     users: list[Use]
-    lacks: list[Lack] = field(default_factory=list)
+    missing: list[MissingPart] = field(default_factory=list)
     # Whether `lowtide restore` would make it whole.
     restorable: bool = False
 
@@ -40,7 +40,7 @@ class Finding:
 class Findings:
     checked: int = 0
     hashed: int = 0
-    broken: dict[Image, Finding] = field(default_factory=dict)
+    broken: dict[HeldImage, Finding] = field(default_factory=dict)
     missing: dict[Reference, Finding] = field(default_factory=dict)
     damage: set[Damage] = field(default_factory=set)
 
@@ -62,29 +62,29 @@ class Verification:
         self._corrupt: dict[str, str] = {}
 
     def execute(self) -> Findings:
-        first = self._look()
+        first = self._check_once()
         if not first.is_damaged:
             return first
         time.sleep(_SECOND_LOOK_SECONDS)
-        found = self._look()
+        found = self._check_once()
         for image, finding in found.broken.items():
-            earlier = first.broken[image].lacks if image in first.broken else []
-            finding.lacks = [lack for lack in finding.lacks if lack in earlier]
-        found.broken = {image: finding for image, finding in found.broken.items() if finding.lacks}
+            earlier = first.broken[image].missing if image in first.broken else []
+            finding.missing = [part for part in finding.missing if part in earlier]
+        found.broken = {image: finding for image, finding in found.broken.items() if finding.missing}
         found.missing = {name: finding for name, finding in found.missing.items() if name in first.missing}
         found.damage &= first.damage
         if found.broken or found.missing:
             self._look_in_quarantine(found)
         return found
 
-    def _look(self) -> Findings:
+    def _check_once(self) -> Findings:
         inventory = survey.survey(self._storage)
         journals = self._journals()
         usage, expected = self._read_cluster(inventory, held_tags(journals, forced_too=True))
         expected = _held_and_used(journals, usage) | expected
         survey.read_named_blobs(inventory, list(usage.digests), self._storage.read_blobs)
         known = inventory.repositories.keys() | {reference.repository for reference in expected}
-        if (unknown := self._only - known) and not inventory.blind:
+        if (unknown := self._only - known) and not inventory.listing_incomplete:
             raise ConfigError(f"There is no repository {min(unknown)!r}. Give its name without host or tag.")
         repositories = [each for name, each in sorted(inventory.repositories.items()) if self._covers(name)]
         images = {image: users for each in repositories for image, users in _images(inventory, each, usage)}
@@ -92,11 +92,15 @@ class Verification:
         self._check_data(inventory, set().union(*needs.values()))
         found = Findings(len(images), sum(self._hashed.values()))
         for image, users in images.items():
-            if lacking := self._lacks(inventory, image, needs[image]):
+            if lacking := self._missing_parts(inventory, image, needs[image]):
                 found.broken[image] = Finding(users, lacking)
         # Where links can't be listed, their absence says nothing.
         for reference, users in sorted(expected.items(), key=lambda entry: entry[0].name):
-            if self._covers(reference.repository) and not inventory.blind and not _is_stored(inventory, reference):
+            if (
+                self._covers(reference.repository)
+                and not inventory.listing_incomplete
+                and not _is_stored(inventory, reference)
+            ):
                 found.missing[reference] = Finding(users)
         folders = tuple(f"{layout.REPOSITORIES}/{name}/_" for name in self._only)
         found.damage = {each for each in inventory.damage if not folders or each.path.startswith(folders)}
@@ -108,7 +112,7 @@ class Verification:
     def _check_data(self, inventory: Inventory, digests: set[str]) -> None:
         """A listing shows a blob's folder, which may lack its data."""
         stats = self._storage.stat_blobs(digests & inventory.blobs, inventory)
-        sizes = {digest: status.size for digest, status in stats.items() if not status.hollow}
+        sizes = {digest: status.size for digest, status in stats.items() if not status.missing_file}
         inventory.blobs -= digests - sizes.keys()
         if self._deep:
             # Manifests were hashed as they were read.
@@ -117,12 +121,12 @@ class Verification:
             self._corrupt |= rehash(self._storage, fresh)
             self._hashed |= fresh
 
-    def _lacks(self, inventory: Inventory, image: Image, needs: set[str]) -> list[Lack]:
+    def _missing_parts(self, inventory: Inventory, image: HeldImage, needs: set[str]) -> list[MissingPart]:
         if not image.digest:
-            return [Lack(TAG, image.repository, image.tag or "", "the tag's link is damaged")]
-        found = list(lacks(inventory, inventory.repositories[image.repository], image.digest))
+            return [MissingPart(TAG, image.repository, image.tag or "", "the tag's link is damaged")]
+        found = list(missing_parts(inventory, inventory.repositories[image.repository], image.digest))
         corrupt = (digest for digest in sorted(needs) if digest in self._corrupt and digest in inventory.blobs)
-        return list(dict.fromkeys(found + [Lack(BLOB, "", digest, self._corrupt[digest]) for digest in corrupt]))
+        return list(dict.fromkeys(found + [MissingPart(BLOB, "", digest, self._corrupt[digest]) for digest in corrupt]))
 
     def _journals(self) -> list[Journal]:
         try:
@@ -132,15 +136,15 @@ class Verification:
             return []
 
     def _look_in_quarantine(self, found: Findings) -> None:
-        holdings = Holdings(self._storage, self._journals())
+        contents = QuarantineContents(self._storage, self._journals())
         for image, finding in found.broken.items():
-            if image.digest and not any(lack.name in self._corrupt for lack in finding.lacks):
-                held, lacking = holdings.parts_of(image)
+            if image.digest and not any(part.name in self._corrupt for part in finding.missing):
+                held, lacking = contents.parts_of(image)
                 finding.restorable = bool(held) and not lacking
-        newest = {(image.repository, image.tag): image.digest for image in reversed(holdings.images())}
+        newest = {(image.repository, image.tag): image.digest for image in reversed(contents.images())}
         for (repository, tag, digest), finding in found.missing.items():
-            if (digest := digest or newest.get((repository, tag))) and holdings.journals:
-                finding.restorable = not holdings.parts_of(Image(repository, tag, digest)).lacks
+            if (digest := digest or newest.get((repository, tag))) and contents.journals:
+                finding.restorable = not contents.parts_of(HeldImage(repository, tag, digest)).missing
 
 
 def _held_and_used(journals: list[Journal], usage: Usage) -> dict[Reference, list[Use]]:
@@ -154,22 +158,22 @@ def _held_and_used(journals: list[Journal], usage: Usage) -> dict[Reference, lis
     return found
 
 
-def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Iterator[tuple[Image, list[Use]]]:
+def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Iterator[tuple[HeldImage, list[Use]]]:
     """The tagged ones, and the others that the cluster names, with their users."""
     name, tagged = repository.name, set()
     for tag, link in sorted(repository.tags.items()):
         uses = [*(usage.of_tag(name, tag) or ()), *usage.digests.get(link.target, ())]
         tagged.add(link.target)
         users = {use.who: use for use in reversed(uses or usage.of_repository(name) or [])}
-        yield Image(name, tag, link.target), sorted(users.values())
+        yield HeldImage(name, tag, link.target), sorted(users.values())
     as_layers = repository.layers.keys() & inventory.manifests.keys()
     for digest in sorted((repository.manifests.keys() | as_layers) - tagged):
         if digest in usage.digests:
-            yield Image(name, None, digest), usage.digests[digest]
+            yield HeldImage(name, None, digest), usage.digests[digest]
 
 
-def _data_of(inventory: Inventory, image: Image) -> set[str]:
-    aliases = inventory.repositories[image.repository].odd.aliases
+def _data_of(inventory: Inventory, image: HeldImage) -> set[str]:
+    aliases = inventory.repositories[image.repository].anomalies.aliases
     top = aliases.get(image.digest, image.digest)
     return {aliases.get(digest, digest) for digest in closure(inventory, top, set())} - {""}
 

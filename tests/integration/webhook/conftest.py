@@ -34,11 +34,6 @@ class HandWrittenWindow:
 
 
 @pytest.fixture
-def api(cluster):
-    return cluster.api
-
-
-@pytest.fixture
 def window(api):
     return HandWrittenWindow(api)
 

@@ -26,7 +26,7 @@ _SECONDS = 10.0
 _RECORD = "The CleanupRun"
 
 
-class Record:
+class CleanupRun:
     def __init__(self, kube: Kube, outcome: Outcome, mode: str, selective: bool) -> None:
         self._kube, self._outcome = kube, outcome
         self._spec = {"holder": outcome.holder, "mode": mode, "selective": selective}

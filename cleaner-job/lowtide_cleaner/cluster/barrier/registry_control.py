@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from lowtide.config import GcConfig
-from lowtide.errors import ConfigError, LowtideError, Refused
+from lowtide.errors import ConfigError, LowtideError, Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.resources import Object
 from lowtide.workload import Workload, has_switch
@@ -56,7 +56,9 @@ class RegistryControl:
                 raise canary.caching(self.registry.url, " Or set registry.workload, so that each run restarts it.")
             self._canary = probe
         if deployment and deployment["spec"].get("paused") and (self._canary or self.read_only):
-            raise Refused("RegistryNotReady", f"{self._workload} is paused, so it can't be restarted. Resume it.")
+            raise Refused(
+                Reason.REGISTRY_NOT_READY, f"{self._workload} is paused, so it can't be restarted. Resume it."
+            )
 
     def before_move(self) -> None:
         if not (self.read_only and self._workload and self._rollout):
@@ -71,7 +73,7 @@ class RegistryControl:
     def require_read_only(self) -> None:
         if self._any_replica(lambda replica: replica.takes_writes(canary.REPOSITORY)):
             raise Refused(
-                "RegistryWritable",
+                Reason.REGISTRY_WRITABLE,
                 f"A replica of {self._workload} takes writes despite the read-only switch. Check that "
                 "registry.workload is the registry at registry.url, and that nothing reverts or overrides the switch.",
             )
@@ -128,7 +130,7 @@ class RegistryControl:
         probe = self._canary
         if probe and self._any_replica(lambda replica: replica.has_blob(canary.REPOSITORY, probe.digest)):
             raise Refused(
-                "RegistryCaches",
+                Reason.REGISTRY_CACHES,
                 f"The registry at {self.registry.url} remembers a deleted blob after a restart of {self._workload}. "
                 "Its cache is in Redis, or that is not its Deployment. Remove storage.cache.blobdescriptor from its "
                 "config, or set it to inmemory.",
@@ -146,11 +148,11 @@ class RegistryControl:
             try:
                 if (addresses := self._replicas.addresses()) is not None and len(addresses) < wanted:
                     raise Refused(
-                        "RegistryNotReady", f"The registry's Service lacks some replicas of {self._workload}."
+                        Reason.REGISTRY_NOT_READY, f"The registry's Service lacks some replicas of {self._workload}."
                     )
                 return any(map(question, self._each_replica()))
             except Refused as refusal:
-                if refusal.reason == "RegistryDenied" or time.monotonic() > deadline:
+                if refusal.reason == Reason.REGISTRY_DENIED or time.monotonic() > deadline:
                     raise
             self._guard()
             time.sleep(POLL_SECONDS)

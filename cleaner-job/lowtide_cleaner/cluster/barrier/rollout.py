@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.kube import Kube
 from lowtide.resources import CLAIMS, PODS, Object
 from lowtide.units import format_duration, format_micro_time
@@ -86,7 +86,7 @@ class Rollout:
             time.sleep(POLL_SECONDS)
 
     def _not_ready(self, cause: str) -> Refused:
-        return Refused("RegistryNotReady", f"{self._workload} did not come back: {cause}.")
+        return Refused(Reason.REGISTRY_NOT_READY, f"{self._workload} did not come back: {cause}.")
 
     def _pods(self, deployment: Object) -> list[Object]:
         labels = deployment["spec"]["selector"].get("matchLabels") or {}

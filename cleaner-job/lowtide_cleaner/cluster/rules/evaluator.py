@@ -16,13 +16,13 @@ from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.storage.history import History
 from lowtide_cleaner.storage.labels import LabelReader, Labels
-from lowtide_cleaner.storage.last_used import Sightings
+from lowtide_cleaner.storage.last_used import LastUsed
 from lowtide_cleaner.storage.records import HISTORY
 
 _LISTED_DOUBTS = 20
 
 
-class Judging:
+class PolicyEvaluator:
     def __init__(
         self, policies: Policies, storage: Storage, inventory: Inventory, held: Tags, now: int, keep_after_use: float
     ) -> None:
@@ -33,7 +33,7 @@ class Judging:
         self.history.take_in(inventory, held, now / 1e9, keep_after_use)
         # A run drops its listing midway.
         self._images = {name: images_of(inventory, each) for name, each in inventory.repositories.items()}
-        self._sightings = Sightings(storage, self._images, policies.in_force)
+        self._last_used = LastUsed(storage, self._images, policies.in_force)
         self._recorded_version = -1
         keys = {KEEP_LABEL, TTL_LABEL, *(key for policy in policies.in_force for key in policy.labels)}
         self._labels = LabelReader(inventory, storage.read_blobs, keys)
@@ -63,7 +63,7 @@ class Judging:
         if usage.version != self._recorded_version:
             self._recorded_version, now = usage.version, self._storage.now() / 1e9
             used = {name: in_use(self._inventory, name, images, usage) for name, images in self._images.items()}
-            self._sightings.save(used, now)
+            self._last_used.save(used, now)
             self.history.note_used({name: digests for name, digests in used.items() if digests}, now)
         self.history.save()
 
@@ -81,14 +81,14 @@ class Judging:
         if len(doubts) > _LISTED_DOUBTS:
             doubts[_LISTED_DOUBTS:] = [f"{len(doubts) - _LISTED_DOUBTS:,} more images stay for such reasons."]
         idle = [tally.remark for tally in self.retention.tallies.values() if tally.remark] if self.retention else []
-        return [*self.policies.warnings, *idle, *self._notes, *self._sightings.warnings, *doubts]
+        return [*self.policies.warnings, *idle, *self._notes, *self._last_used.warnings, *doubts]
 
     def _facts(self, usage: Usage, cutoff: int) -> Facts:
         history = self.history
         return Facts(
             usage,
             self._labels.of,
-            self._sightings.times,
+            self._last_used.times,
             self._now,
             cutoff,
             self._keep_after_use,

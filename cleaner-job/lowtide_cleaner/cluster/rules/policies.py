@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.kube import ApiError
 from lowtide.policies import Policy, in_force, policy_of
 from lowtide.resources import POLICIES, Object
@@ -50,7 +50,8 @@ class Policies:
         if not (faults := self._faults(suspended=False)):
             return None
         return Refused(
-            "InvalidPolicy", f"{' '.join(faults[:3])} It may be meant to protect images. Correct it, and run again."
+            Reason.INVALID_POLICY,
+            f"{' '.join(faults[:3])} It may be meant to protect images. Correct it, and run again.",
         )
 
     def change_since(self, planned: "Policies", repositories: Collection[str]) -> Refused | None:
@@ -61,7 +62,7 @@ class Policies:
             same = before and after and before.model_dump() == after.model_dump()
             if not same and any(map(policy.covers, repositories)):
                 return Refused(
-                    "PolicyChanged",
+                    Reason.POLICY_CHANGED,
                     f"The policy {policy.name} has changed since the plan was made, and may now keep some of it. "
                     "Run again.",
                 )

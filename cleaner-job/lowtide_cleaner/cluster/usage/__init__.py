@@ -4,17 +4,17 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.policies import Policy
 from lowtide.units import first_few, format_duration
 from lowtide.window import POSTPONING, Phase
-from lowtide_cleaner.cluster.barrier.cleanup_run import LISTED, Record
+from lowtide_cleaner.cluster.barrier.cleanup_run import LISTED, CleanupRun
 from lowtide_cleaner.cluster.barrier.maintenance import Maintenance
 from lowtide_cleaner.cluster.barrier.registry_control import RegistryControl
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
-from lowtide_cleaner.cluster.rules.evaluator import Judging
+from lowtide_cleaner.cluster.rules.evaluator import PolicyEvaluator
 from lowtide_cleaner.cluster.rules.policies import Policies
-from lowtide_cleaner.cluster.usage.identity import NOTHING_NEW, Accepted, Census, Identity
+from lowtide_cleaner.cluster.usage.identity import NOTHING_NEW, Accepted, Identity, ServedKinds
 from lowtide_cleaner.cluster.usage.reader import Reader
 from lowtide_cleaner.cluster.usage.unread import unread_refusal
 from lowtide_cleaner.cluster.usage.writers import Writers
@@ -50,9 +50,9 @@ class ClusterView(Surroundings):
         self._cluster, self._writers = cluster, writers
         self._reader: Reader | None = None
         self._previewed = previewed
-        self._judging: Judging | None = None
+        self._evaluator: PolicyEvaluator | None = None
         self._accepted = NOTHING_NEW
-        self._census: Census | None = None
+        self._served_kinds: ServedKinds | None = None
         # The repositories of the kits that this run has pruned.
         self._pruned: set[str] = set()
 
@@ -71,7 +71,7 @@ class ClusterView(Surroundings):
 
     def read_usage(self, inventory: Inventory, held: Tags) -> None:
         self.stop()
-        self._inventory, self._held, self._judging, self._census = inventory, held, None, None
+        self._inventory, self._held, self._evaluator, self._served_kinds = inventory, held, None, None
         stored = {name: frozenset(repository.tags) for name, repository in inventory.repositories.items()}
         self._reader = Reader(self._cluster, stored, self._writers, held=held)
         self.refresh_usage(thorough=True)
@@ -80,11 +80,13 @@ class ClusterView(Surroundings):
         if self._reader:
             self._reader.list_all() if thorough else self._reader.catch_up()
             usage = self._reader.usage()
-            self.usage = self._judging.widened(usage) if self._judging else usage
+            self.usage = self._evaluator.widened(usage) if self._evaluator else usage
 
     def read_policies(self, storage: Storage, inventory: Inventory, now: int) -> None:
         policies = self._valid(Policies(self._cluster, self._previewed))
-        self._judging = Judging(policies, storage, inventory, self._held, now, self._cluster.config.gc.keep_after_use)
+        self._evaluator = PolicyEvaluator(
+            policies, storage, inventory, self._held, now, self._cluster.config.gc.keep_after_use
+        )
 
     def _valid(self, policies: Policies) -> Policies:
         if refusal := policies.refusal():
@@ -97,36 +99,38 @@ class ClusterView(Surroundings):
 
     def warnings(self) -> list[str]:
         unread = [str(refusal)] if (refusal := self._unread()) else []
-        return unread + (self._judging.warnings() if self._judging else [])
+        return unread + (self._evaluator.warnings() if self._evaluator else [])
 
     def tallies(self) -> dict[str, Tally]:
-        return self._judging.retention.tallies if self._judging and self._judging.retention else {}
+        return self._evaluator.retention.tallies if self._evaluator and self._evaluator.retention else {}
 
     def rules(self, cutoff: int) -> Rules:
         ownership = Ownership(self._cluster.profiles, self.usage)
-        if not self._judging:
+        if not self._evaluator:
             return Rules(ownership.judge, cutoff, ownership.owner_of)
-        judge = self._judging.judge(ownership.judge, self.usage, cutoff)
+        judge = self._evaluator.judge(ownership.judge, self.usage, cutoff)
         # Some slips show only against what is stored.
-        self._valid(self._judging.policies)
+        self._valid(self._evaluator.policies)
         return Rules(judge, cutoff, ownership.owner_of)
 
     def bytes_by_kind(self, storage: Storage, cutoff: int) -> dict[str, int]:
         inventory = self._inventory
-        if not self._judging or not any(keepers.uses_in(inventory, self.usage, self._is_managed())):
+        if not self._evaluator or not any(keepers.uses_in(inventory, self.usage, self._is_managed())):
             return {}
-        judge = self._judging.judge_if_unused(Ownership(self._cluster.profiles, Usage()).judge, cutoff)
+        judge = self._evaluator.judge_if_unused(Ownership(self._cluster.profiles, Usage()).judge, cutoff)
         plan = make_plan(inventory, Usage(), Rules(judge, cutoff), lambda blobs: storage.stat_blobs(blobs, Inventory()))
         return keepers.bytes_by_kind(inventory, self.usage, plan)
 
     @property
-    def census(self) -> Census:
+    def served_kinds(self) -> ServedKinds:
         """As it was when the plan was made."""
-        if not self._census:
+        if not self._served_kinds:
             uses = keepers.uses_in(self._inventory, self.usage, self._is_managed())
             keeping = {(use.cluster, use.user.kind) for _, users in uses for use in users}
-            self._census = self._reader.census(self._identity.earlier_kinds, keeping) if self._reader else Census()
-        return self._census
+            self._served_kinds = (
+                self._reader.served_kinds(self._identity.earlier_kinds, keeping) if self._reader else ServedKinds()
+            )
+        return self._served_kinds
 
     def doubt_of(self, plan: Plan) -> Refused | None:
         """Whether the plan more likely comes from an incomplete cluster than from garbage."""
@@ -140,7 +144,7 @@ class ClusterView(Surroundings):
         if not repositories:
             return None
         is_owned = Ownership(self._cluster.profiles, self.usage).manages
-        missing = self._identity.missing_kinds(self.census, self._cluster.profiles, repositories)
+        missing = self._identity.missing_kinds(self.served_kinds, self._cluster.profiles, repositories)
         return missing or (None if all(map(is_owned, repositories)) else self._unread())
 
     def _unread(self) -> Refused | None:
@@ -148,9 +152,9 @@ class ClusterView(Surroundings):
 
     def _is_managed(self) -> Callable[[str], bool]:
         """Before the policies are read, any repository may be."""
-        if not self._judging:
+        if not self._evaluator:
             return lambda name: True
-        is_owned, policies = Ownership(self._cluster.profiles, self.usage).manages, self._judging.policies.in_force
+        is_owned, policies = Ownership(self._cluster.profiles, self.usage).manages, self._evaluator.policies.in_force
         return lambda name: is_owned(name) or any(policy.covers(name) for policy in policies)
 
     def stop(self) -> None:
@@ -160,16 +164,21 @@ class ClusterView(Surroundings):
 
 class ClusterSurroundings(ClusterView):
     def __init__(
-        self, cluster: Cluster, control: RegistryControl, maintenance: Maintenance, record: Record, accepted: Accepted
+        self,
+        cluster: Cluster,
+        control: RegistryControl,
+        maintenance: Maintenance,
+        record: CleanupRun,
+        accepted: Accepted,
     ) -> None:
         self._all_writers = Writers(cluster.profiles)
         super().__init__(cluster, control.registry, self._all_writers)
         self._control = control
         self._maintenance, self._record, self._accepted = maintenance, record, accepted
         # Whether the barrier is to stand until the purge, and whether it stands now.
-        self._seals = self._sealed = False
+        self._read_only_until_purge = self._sealed = False
         # The repositories that lose images.
-        self._losing: set[str] = set()
+        self._affected: set[str] = set()
 
     def guard(self) -> None:
         self._maintenance.lease.check()
@@ -190,7 +199,7 @@ class ClusterSurroundings(ClusterView):
 
     def preflight(self, storage: Storage) -> None:
         self._control.preflight(storage)
-        self._seals = not self.races(storage)
+        self._read_only_until_purge = not self.races(storage)
 
     def prune_platforms(self) -> bool:
         from lowtide_cleaner.kits.scheduled import prune_for_run
@@ -204,25 +213,25 @@ class ClusterSurroundings(ClusterView):
         self._record_use()
 
     def _record_use(self) -> None:
-        if self._judging:
+        if self._evaluator:
             self.guard()
-            self._judging.record_use(self.usage)
+            self._evaluator.record_use(self.usage)
 
     def finish(self) -> None:
-        if self._judging and not self._judging.history.save():
+        if self._evaluator and not self._evaluator.history.save():
             log.warning("There is no room to note what is in use, so gc.keepAfterUse does not count from this run")
 
     def _note_invalid(self, policies: Policies) -> None:
         policies.write_status({})
 
     def approve(self, plan: Plan) -> bool:
-        self._losing = {item.repository for item in plan.items if item.kind in (TAG, MANIFEST)}
-        if self._judging:
-            self._judging.policies.write_status(self.tallies())
+        self._affected = {item.repository for item in plan.items if item.kind in (TAG, MANIFEST)}
+        if self._evaluator:
+            self._evaluator.policies.write_status(self.tallies())
         if refusal := self.doubt_of(plan):
             raise refusal
         # Only now, so that a mistaken first run from another cluster does not make the store its own.
-        self._identity.claim(self.census)
+        self._identity.claim(self.served_kinds)
         return False
 
     def drain(self) -> bool:
@@ -233,7 +242,7 @@ class ClusterSurroundings(ClusterView):
         while waiting := self._active_writers():
             if time.monotonic() >= deadline:
                 raise Refused(
-                    "DrainTimeout",
+                    Reason.DRAIN_TIMEOUT,
                     f"Still writing after {format_duration(timeout)}: {first_few(waiting)}. "
                     "Run again when they are done, remove what is stuck, or raise gc.drainTimeout.",
                 )
@@ -245,7 +254,7 @@ class ClusterSurroundings(ClusterView):
         self.enter(Phase.SWEEPING)
         self._check_others()
         self._control.before_move()
-        self._sealed = self._seals
+        self._sealed = self._read_only_until_purge
         return bool(told) or self._control.read_only
 
     def after_move(self, cacheable: bool) -> None:
@@ -264,10 +273,10 @@ class ClusterSurroundings(ClusterView):
     def before_commit(self) -> None:
         self._record_use()
         self._check_others()
-        if refusal := self._unread() and self.doubt_of_use(sorted(self._losing)):
+        if refusal := self._unread() and self.doubt_of_use(sorted(self._affected)):
             raise refusal
-        planned = self._judging.policies if self._judging and self._losing else None
-        if planned and (refusal := self._valid(Policies(self._cluster)).change_since(planned, self._losing)):
+        planned = self._evaluator.policies if self._evaluator and self._affected else None
+        if planned and (refusal := self._valid(Policies(self._cluster)).change_since(planned, self._affected)):
             raise refusal
 
     def _check_others(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
 from lowtide.resources import CORE_WORKLOADS, NAMESPACES
@@ -23,7 +23,7 @@ _FORGET = "run `gc auto-cleanup --forget-kinds` once."
 
 
 @dataclass
-class Census:
+class ServedKinds:
     """What a run found of the kinds and clusters that matter to it, or did to earlier runs."""
 
     # Whether each is there.
@@ -59,7 +59,7 @@ class Identity:
             self._stored = _read(storage)
         except Refused as refusal:
             # The record says both whose the store is and which kinds there were.
-            if not (all(accepted) and refusal.reason == "RecordDamaged"):
+            if not (all(accepted) and refusal.reason == Reason.RECORD_DAMAGED):
                 raise
             self._stored = _Record(None, set(), {})
 
@@ -71,31 +71,33 @@ class Identity:
         if self._accepted.new_cluster or self._stored.uid in (None, self._ours):
             return None
         return Refused(
-            "OtherCluster",
+            Reason.OTHER_CLUSTER,
             f"{self._storage.location} belongs to the cluster whose kube-system has the UID {self._stored.uid}, and "
             f"this one's is {self._ours}. Check the context. If this cluster now owns the registry, run once with "
             "--adopt.",
         )
 
-    def missing_kinds(self, census: Census, profiles: Sequence[Profile], losing: Sequence[str]) -> Refused | None:
-        """Whether a kind or a cluster is absent that might keep images in the repositories that are `losing` some."""
-        served = {kind for (_, kind), there in census.kinds.items() if there} | set(map(str, CORE_WORKLOADS))
-        return missing_owners(profiles, served, losing) or (None if self._accepted.lost_kinds else self._loss(census))
+    def missing_kinds(
+        self, served: ServedKinds, profiles: Sequence[Profile], affected: Sequence[str]
+    ) -> Refused | None:
+        """Whether a kind or a cluster is absent that might keep images in the `affected` repositories, which lose some."""
+        known = {kind for (_, kind), there in served.kinds.items() if there} | set(map(str, CORE_WORKLOADS))
+        return missing_owners(profiles, known, affected) or (None if self._accepted.lost_kinds else self._loss(served))
 
-    def claim(self, census: Census) -> None:
-        kinds = {key for key, there in census.kinds.items() if there and key not in census.idle}
-        lost_kinds, lost_clusters = (set(), {}) if self._accepted.lost_kinds else self._lost(census)
-        known = {name: uid or self._stored.clusters.get(name) for name, uid in census.clusters.items()}
+    def claim(self, served: ServedKinds) -> None:
+        kinds = {key for key, there in served.kinds.items() if there and key not in served.idle}
+        lost_kinds, lost_clusters = (set(), {}) if self._accepted.lost_kinds else self._lost(served)
+        known = {name: uid or self._stored.clusters.get(name) for name, uid in served.clusters.items()}
         record = _Record(self._ours, kinds | lost_kinds, known | lost_clusters)
         if record != self._stored:
             records.write_record(self._storage, CLUSTER, record._asdict() | {"kinds": sorted(record.kinds)})
             self._stored = record
 
-    def _loss(self, census: Census) -> Refused | None:
-        kinds, clusters = self._lost(census)
+    def _loss(self, served: ServedKinds) -> Refused | None:
+        kinds, clusters = self._lost(served)
         if clusters:
             return Refused(
-                "ClusterGone",
+                Reason.CLUSTER_GONE,
                 f"Earlier runs read the cluster {first_few(sorted(clusters))}, to which no entry of "
                 f"references.clusters leads now. Put it back. If it no longer uses this registry, {_FORGET}",
             )
@@ -103,14 +105,14 @@ class Identity:
             return None
         names = [f"{kind} in the cluster {cluster}" if cluster else kind for cluster, kind in sorted(kinds)]
         return Refused(
-            "KindGone",
+            Reason.KIND_GONE,
             f"Earlier runs read {first_few(names)}, whose CRD is gone or going. Its objects may have kept images. "
             f"Suspend the CronJob until the CRD and its objects are back. If they are gone for good, {_FORGET}",
         )
 
-    def _lost(self, census: Census) -> tuple[set[KindKey], dict[str, str | None]]:
+    def _lost(self, served: ServedKinds) -> tuple[set[KindKey], dict[str, str | None]]:
         """The kinds that are no longer there, under their clusters' present names, and the clusters."""
-        before, now = self._stored.clusters, census.clusters
+        before, now = self._stored.clusters, served.clusters
         same = {
             name for name in before.keys() & now.keys() if None in (uids := {before[name], now[name]}) or len(uids) == 1
         }
@@ -124,7 +126,7 @@ class Identity:
             else:
                 lost[name] = before[name]
         kinds = {(renamed.get(cluster, cluster), kind) for cluster, kind in self._stored.kinds}
-        return {key for key in kinds if not census.kinds.get(key)}, lost
+        return {key for key in kinds if not served.kinds.get(key)}, lost
 
 
 def uid_of_other(kube: Kube, name: str) -> str | None:

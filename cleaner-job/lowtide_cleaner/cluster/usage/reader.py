@@ -12,8 +12,8 @@ from lowtide.pages import Page
 from lowtide.resources import CLAIMS, CONFIG_MAPS, CORE_WORKLOADS, POLICIES, Object, Resource
 from lowtide.watch import Watch
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
-from lowtide_cleaner.cluster.discovery import Served
-from lowtide_cleaner.cluster.usage.identity import Census, uid_of_other
+from lowtide_cleaner.cluster.discovery import Discovery
+from lowtide_cleaner.cluster.usage.identity import ServedKinds, uid_of_other
 from lowtide_cleaner.cluster.usage.sources import Source, connect, ignored_by, require_extra_kinds, sources_of
 from lowtide_cleaner.cluster.usage.unread import Unread
 from lowtide_cleaner.cluster.usage.writers import Writers
@@ -113,39 +113,39 @@ class Reader:
             self._follow(feed)
         self._list_each([feed for feed in feeds if feed.watch and not feed.watch.current.is_set()], self._discovery())
 
-    def census(self, earlier: Collection[str], keeping: Collection[tuple[str, str]]) -> Census:
+    def served_kinds(self, earlier: Collection[str], keeping: Collection[tuple[str, str]]) -> ServedKinds:
         """`earlier` are the kinds that past runs relied on, and `keeping` the clusters and Kinds that keep images now.
 
         It asks anew, as a CRD whose deletion began during the lists has lost objects too.
         """
-        discovery, census = self._discovery(), Census()
+        discovery, served_kinds = self._discovery(), ServedKinds()
         for cluster, kube in self._kubes.items():
             if cluster:
-                census.clusters[cluster] = uid_of_other(kube, cluster)
+                served_kinds.clusters[cluster] = uid_of_other(kube, cluster)
             for kind in earlier:
                 # Nothing shows that these are gone.
-                census.kinds[cluster, kind] = self._is_unread(cluster, kind) or self._is_ignored(kind)
+                served_kinds.kinds[cluster, kind] = self._is_unread(cluster, kind) or self._is_ignored(kind)
         for feed in self._feeds:
             resource = feed.source.resource
             matters = feed.source.declared or (feed.cluster, resource.kind) in keeping
             if resource not in CORE_WORKLOADS and not self._is_refused(feed) and (matters or str(resource) in earlier):
                 with or_refuse(feed):
-                    census.kinds[feed.key] = bool(feed.served) and discovery[feed.cluster].is_whole(resource)
+                    served_kinds.kinds[feed.key] = bool(feed.served) and discovery[feed.cluster].is_whole(resource)
                 if not matters:
-                    census.idle.add(feed.key)
+                    served_kinds.idle.add(feed.key)
         with or_refuse(POLICIES):
-            census.kinds["", str(POLICIES)] = discovery[""].is_whole(POLICIES)
-        return census
+            served_kinds.kinds["", str(POLICIES)] = discovery[""].is_whole(POLICIES)
+        return served_kinds
 
     def stop(self) -> None:
         for feed in self._feeds:
             if feed.watch:
                 feed.watch.stop()
 
-    def _discovery(self) -> dict[str, Served]:
-        return {cluster: Served(kube) for cluster, kube in self._kubes.items()}
+    def _discovery(self) -> dict[str, Discovery]:
+        return {cluster: Discovery(kube) for cluster, kube in self._kubes.items()}
 
-    def _discover(self, cluster: str, served: Served) -> None:
+    def _discover(self, cluster: str, served: Discovery) -> None:
         known = {feed.key for feed in self._feeds}
         with or_refuse(f"the cluster {cluster}" if cluster else "the cluster's kinds"):
             kinds, silent = served.listable(lambda kind: self._is_ignored(kind) or (cluster, kind) in self._unread)
@@ -163,9 +163,9 @@ class Reader:
 
     def _note(self, unread: Unread) -> None:
         with self._changing:
-            self._unread.setdefault(unread[:2], unread)
+            self._unread.setdefault((unread.cluster, unread.kind), unread)
 
-    def _list_each(self, feeds: list[_Feed], discovery: dict[str, Served]) -> None:
+    def _list_each(self, feeds: list[_Feed], discovery: dict[str, Discovery]) -> None:
         if not feeds:
             return
         begun: deque[tuple[_Feed, Iterator[Page]]] = deque()
@@ -175,7 +175,7 @@ class Reader:
                 while len(begun) > (0 if feed is feeds[-1] else _KINDS_AHEAD):
                     self._list(*begun.popleft(), advance)
 
-    def _pages(self, feed: _Feed, served: Served) -> Iterator[Page]:
+    def _pages(self, feed: _Feed, served: Discovery) -> Iterator[Page]:
         feed.served = feed.source.served_by(served)
         if feed.served:
             can_watch = served.can_watch(feed.served)

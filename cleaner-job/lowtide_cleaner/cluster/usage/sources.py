@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from lowtide.config import Config, OtherCluster
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Kind, Profile, builtin_names, load_profiles
 from lowtide.resources import CLEANUP_RUNS, CORE_WORKLOADS, POLICIES, Resource
-from lowtide_cleaner.cluster.discovery import Served
+from lowtide_cleaner.cluster.discovery import Discovery
 
 IGNORED_KINDS = (
     "secrets",
@@ -36,7 +36,7 @@ class Source:
     # Whether Lowtide, the config or a profile names it, as opposed to the cluster alone.
     declared: bool = True
 
-    def served_by(self, served: Served) -> Resource | None:
+    def served_by(self, served: Discovery) -> Resource | None:
         found = served.version_of(self.resource)
         if found and found.version != self.resource.version and any(kind.owns for kind in self.kinds):
             raise ApiError(
@@ -78,7 +78,7 @@ def require_extra_kinds(config: Config, served: Collection[str]) -> None:
     """`served` is what any of the clusters serves."""
     if absent := [str(kind.resource) for kind in config.references.extra_kinds if str(kind.resource) not in served]:
         raise Refused(
-            "UnknownKind",
+            Reason.UNKNOWN_KIND,
             f"references.extraKinds names {', '.join(absent)}, which no cluster serves. "
             "Compare its apiVersion and plural with `kubectl api-resources`, or take it out.",
         )
@@ -92,4 +92,4 @@ def connect(other: OtherCluster) -> Kube:
             raise ConfigError("Give it a kubeconfig or a context under references.clusters.")
         return Kube.connect(context=other.context, file=other.kubeconfig, fix=fix)
     except ConfigError as error:
-        raise Refused("ClusterUnreadable", f"Cannot read the cluster {other.name}. {error}") from None
+        raise Refused(Reason.CLUSTER_UNREADABLE, f"Cannot read the cluster {other.name}. {error}") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lowtide import names
-from lowtide.errors import Refused
+from lowtide.errors import Reason, Refused
 from lowtide.resources import Object
 from lowtide.units import first_few
 
@@ -36,7 +36,7 @@ def unread_refusal(unread: Sequence[Unread]) -> Refused:
         text += f" {how_to_grant(kinds, cluster)}"
     if broken := next((each for each in unread if not each.forbidden), None):
         text += f" {broken.problem}"
-    return Refused("ClusterUnreadable", f"{text} If a kind keeps no image, add it to references.ignoreKinds.")
+    return Refused(Reason.CLUSTER_UNREADABLE, f"{text} If a kind keeps no image, add it to references.ignoreKinds.")
 
 
 def how_to_grant(kinds: Iterable[str], cluster: str = "") -> str:

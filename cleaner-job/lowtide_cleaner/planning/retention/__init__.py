@@ -7,7 +7,7 @@ from lowtide.policies import Policy, in_force
 from lowtide.units import first_few
 from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.model.layout import image_name
-from lowtide_cleaner.planning.retention.evaluator import Decision, Facts, PolicyEvaluator
+from lowtide_cleaner.planning.retention.evaluator import Decision, Facts, RepositoryEvaluator
 from lowtide_cleaner.planning.retention.images import Image, in_use, with_children, with_followers
 from lowtide_cleaner.planning.rules import UNTAGGED, Judge, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
@@ -54,7 +54,7 @@ class Retention:
         self.tallies = {policy.name: Tally(policy) for policy in self._policies}
         self.doubts: list[str] = []
         # By repository, the images that go, each with the policy that says so or None for a profile.
-        self.going: dict[str, dict[Image, Policy | None]] = {}
+        self.to_delete: dict[str, dict[Image, Policy | None]] = {}
         # All images of the repositories in which a policy removes some.
         self._judged: dict[str, list[Image]] = {}
 
@@ -66,12 +66,12 @@ class Retention:
         platform = self._platforms(inventory, repository)
         if not policies and (not platform or self._facts.usage.of_repository(name)):
             return platform
-        evaluator = PolicyEvaluator(inventory, repository, policies, bool(platform), self._facts)
+        evaluator = RepositoryEvaluator(inventory, repository, policies, bool(platform), self._facts)
         decisions = evaluator.decide()
         self._count(name, evaluator, decisions)
-        if going := {image: found.policy for image, found in decisions.items() if found.goes}:
-            self.going[name] = going
-            if any(going.values()):
+        if to_delete := {image: found.policy for image, found in decisions.items() if found.goes}:
+            self.to_delete[name] = to_delete
+            if any(to_delete.values()):
                 self._judged[name] = evaluator.images
         selected = 0 if platform else sum(map(evaluator.may_purge, decisions))
         self._verdicts[name] = _verdict(inventory, repository, decisions, platform, selected)
@@ -82,7 +82,7 @@ class Retention:
         for name, images in self._judged.items():
             used = in_use(inventory, name, images, usage)
             used |= with_children(inventory, [image.digest for image in images if image.tag and image.digest in used])
-            for (tag, digest, _), policy in self.going[name].items():
+            for (tag, digest, _), policy in self.to_delete[name].items():
                 if policy and digest in used:
                     use = Use(Owner("policy", "", policy.name), "as it came into use during the run")
                     if tag and (name, tag) not in usage.tags:
@@ -90,7 +90,7 @@ class Retention:
                     elif not tag and digest not in usage.digests:
                         usage.add(usage.digests, digest, use)
 
-    def _count(self, repository: str, evaluator: PolicyEvaluator, decisions: Mapping[Image, Decision]) -> None:
+    def _count(self, repository: str, evaluator: RepositoryEvaluator, decisions: Mapping[Image, Decision]) -> None:
         for name, others in evaluator.outranked.items():
             self.tallies[name].outranked_by |= others
         for image, decision in decisions.items():
@@ -115,15 +115,15 @@ def _verdict(
     selected: int,
 ) -> Verdict:
     kept = {image.tag or image.digest: decision.words for image, decision in decisions.items() if not decision.goes}
-    going = {image: decision.words for image, decision in decisions.items() if decision.goes and decision.policy}
-    tags = {image.tag: words for image, words in going.items() if image.tag}
-    manifests = {image.digest: words for image, words in going.items() if not image.tag}
+    to_delete = {image: decision.words for image, decision in decisions.items() if decision.goes and decision.policy}
+    tags = {image.tag: words for image, words in to_delete.items() if image.tag}
+    manifests = {image.digest: words for image, words in to_delete.items() if not image.tag}
     if platform:
         return Verdict(
             {tag: tags.get(tag, words) for tag, words in platform.tags.items() if tag not in kept},
             {key: manifests.get(key, words) for key, words in platform.manifests.items() if key not in kept},
             kept.get,
         )
-    parts = with_followers(inventory, repository, {image.digest for image in going})
-    exposed = {digest: manifests.get(digest, UNTAGGED) for digest in parts if digest in repository.manifests}
-    return Verdict(tags, exposed, kept.get, selected)
+    parts = with_followers(inventory, repository, {image.digest for image in to_delete})
+    deletable = {digest: manifests.get(digest, UNTAGGED) for digest in parts if digest in repository.manifests}
+    return Verdict(tags, deletable, kept.get, selected)

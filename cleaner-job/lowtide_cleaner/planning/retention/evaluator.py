@@ -54,7 +54,7 @@ class Decision(NamedTuple):
         return self.expired and (not self.policy or self.policy.expire_action == "Purge")
 
 
-class PolicyEvaluator:
+class RepositoryEvaluator:
     """`policies` come with the highest priority first. It asks for labels only where they can change the answer."""
 
     def __init__(

@@ -53,7 +53,7 @@ def in_use(inventory: Inventory, repository: str, images: Sequence[Image], usage
 
 def is_orphan(inventory: Inventory, image: Image) -> bool:
     """Whether it is surely a signature or an attachment, of a subject that is surely nowhere in the store."""
-    if not image.tag or not (subject := subject_of(image.tag, image.digest)) or inventory.blind:
+    if not image.tag or not (subject := subject_of(image.tag, image.digest)) or inventory.listing_incomplete:
         return False
     if subject in inventory.blobs or subject in inventory.unreadable:
         return False

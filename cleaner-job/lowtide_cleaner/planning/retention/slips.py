@@ -17,14 +17,14 @@ def slips(
 ) -> Iterator[tuple[str, str]]:
     """Policies' names, each with what is wrong. A pattern that merely has nothing to match yet is no slip."""
     policies = [tally.policy for tally in planned.tallies.values()]
-    for policy in policies if planned.going else ():
+    for policy in policies if planned.to_delete else ():
         meant, hints = _as_meant(inventory, policy)
         if not hints:
             continue
         other = retention_of([meant if each is policy else each for each in policies])
-        for name in filter(meant.covers, planned.going):
+        for name in filter(meant.covers, planned.to_delete):
             other.judge(inventory, inventory.repositories[name])
-            if saved := sorted(planned.going[name].keys() - other.going.get(name, {}).keys(), key=str):
+            if saved := sorted(planned.to_delete[name].keys() - other.to_delete.get(name, {}).keys(), key=str):
                 example = image_name(name, saved[0].tag, saved[0].digest)
                 yield policy.name, f"In the policy {policy.name}, {'; '.join(hints)}. That would keep {example}."
                 break

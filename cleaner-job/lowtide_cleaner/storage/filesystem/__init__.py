@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.model.layout import BLOB, FOLDERS, MANIFEST, TAG, UPLOAD, Item
@@ -64,7 +64,7 @@ class FilesystemStorage:
                 self._reserve.spending(lambda: self._lock_file(holder, stack))
             except BlockingIOError:
                 raise Refused(
-                    "StorageLocked",
+                    Reason.STORAGE_LOCKED,
                     f"Another collector, {self._lock_holder()}, is at work on {self.location}. "
                     "Wait for it to end. Its lock goes when its process does.",
                 ) from None
@@ -72,7 +72,7 @@ class FilesystemStorage:
                 self._full = error.errno in NO_ROOM
                 if not self._full:
                     raise Refused(
-                        "StorageNotWritable",
+                        Reason.STORAGE_NOT_WRITABLE,
                         f"Cannot write to {self.location}: {error.strerror}. "
                         "Mount the volume read-write, and run as the registry's user and group.",
                     ) from None
@@ -146,8 +146,8 @@ class FilesystemStorage:
             try:
                 status = os.lstat(f"{folder}/data")
             except FileNotFoundError:
-                if hollow := walk.stat_folder(folder):
-                    found[digest] = hollow
+                if missing_file := walk.stat_folder(folder):
+                    found[digest] = missing_file
             except OSError as error:
                 walk.damage(folder, f"the folder cannot be read: {error.strerror}")
             else:

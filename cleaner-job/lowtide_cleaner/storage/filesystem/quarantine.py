@@ -13,7 +13,7 @@ from functools import partial
 
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage, Link
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, TAG, UPLOAD, Item
+from lowtide_cleaner.model.layout import BLOB, MISSING_FILE, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel_if_slow
 from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Guard, Items
@@ -73,7 +73,7 @@ class RenameQuarantine:
 
     def links(self, items: Items) -> dict[int, Link]:
         return {
-            number: read_link(f"{self._folder}/{number}", item.kind, item.name)[0] or Link("", HOLLOW)
+            number: read_link(f"{self._folder}/{number}", item.kind, item.name)[0] or Link("", MISSING_FILE)
             for number, item in items.items()
             if item.kind not in (BLOB, UPLOAD)
         }

@@ -108,9 +108,9 @@ class Walk:
         except OSError as error:
             self.damage(folder, f"the folder cannot be read: {error.strerror}")
             if repository:
-                repository.note().cluttered = True
+                repository.edit_anomalies().has_unknown_files = True
             return None
-        return Stat(size, mtime, hollow=True)
+        return Stat(size, mtime, missing_file=True)
 
     def damage(self, path: str, problem: str) -> None:
         self._builder.add_damage(self._relative(path), problem)
@@ -139,10 +139,10 @@ class Walk:
                 if not layout.is_upload(name):
                     self._unknown(path, repository)
                 elif status := self.stat_folder(path, repository):
-                    repository.note().uploads[name] = status
+                    repository.edit_anomalies().uploads[name] = status
         if not repository.size():
             times = [status.mtime for path in parts.values() if (status := self._stat_bare(path))]
-            repository.note().mtime = max(times, default=0)
+            repository.edit_anomalies().mtime = max(times, default=0)
         self._builder.add_repository(repository)
 
     def _stat_bare(self, path: str) -> Stat | None:
@@ -175,15 +175,15 @@ class Walk:
         if link:
             self._builder.add_link(repository, kind, name, link, problem)
         elif status := self.stat_folder(folder, repository):
-            self._builder.add_hollow(repository, kind, name, status.mtime)
+            self._builder.add_missing_link(repository, kind, name, status.mtime)
 
     def _folders(self, folder: str, repository: Repository, holds_links: bool = True) -> list[tuple[str, str]]:
         """The real folders in one under repositories/. What can't be seen there might need any blob."""
         folders, hidden = self._list(folder, repository)
         if hidden:
-            repository.note().cluttered = True
+            repository.edit_anomalies().has_unknown_files = True
             if holds_links:
-                repository.note().frozen = self._inventory.blind = True
+                repository.edit_anomalies().keep_all = self._inventory.listing_incomplete = True
         return folders
 
     def _blob_folders(self, folder: str) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from lowtide.config import S3Config
-from lowtide.errors import ConfigError, Refused
+from lowtide.errors import ConfigError, Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.model.layout import MANIFEST, TAG, UPLOAD, Item
@@ -43,7 +43,7 @@ class S3Storage:
                 self._locked_at, self._locked_since = lock.acquire(), time.monotonic_ns()
             except PermissionError as error:
                 raise Refused(
-                    "StorageNotWritable",
+                    Reason.STORAGE_NOT_WRITABLE,
                     f"Cannot write to {self.location}: {error.strerror}. Use credentials with the registry's rights.",
                 ) from None
             yield lock.check
@@ -127,7 +127,7 @@ class S3Storage:
         """Of the tags and manifests that `keys` no longer shows, or with `gone`, of all that are among `items`."""
         repositories = keys.inventory.repositories
         removed = {
-            item[:3]
+            item.key
             for item in items
             if item.repository in repositories
             and (gone or not repositories[item.repository].link(item.kind, item.name))

@@ -70,7 +70,7 @@ class Keys:
                 self._unread.append((inventory.repositories[name], TAG, tag, entry))
         for (name, tag), history in self.histories.items():
             if (name, tag) not in self._tags:
-                self._builder.add_hollow(inventory.repositories[name], TAG, tag, max(history.values()))
+                self._builder.add_missing_link(inventory.repositories[name], TAG, tag, max(history.values()))
         contents = in_parallel(lambda unread: _read_link(bucket, unread[3]), self._unread)
         for (repository, kind, name, _), content in zip(self._unread, contents, strict=True):
             if content:
@@ -100,9 +100,11 @@ class Keys:
             else:
                 self._tags[name, tag[1]] = entry
         elif upload := _UPLOAD(rest):
-            uploads = repository.note().uploads
+            uploads = repository.edit_anomalies().uploads
             size, mtime, _ = uploads.get(upload[1], Stat(0, 0))
-            uploads[upload[1]] = Stat(size + entry.size * rest.endswith("/data"), max(mtime, entry.mtime), hollow=True)
+            uploads[upload[1]] = Stat(
+                size + entry.size * rest.endswith("/data"), max(mtime, entry.mtime), missing_file=True
+            )
         elif rest.endswith("/current/link"):
             self._builder.add_set_aside(entry.key, repository)
         else:

@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import suppress
 
-from lowtide.errors import LowtideError, Refused
+from lowtide.errors import LowtideError, Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage.s3.bucket import Bucket
 
@@ -42,7 +42,7 @@ class BucketLock:
             times = {entry.key: entry.mtime for entry in self._bucket.entries(LOCKS)}
             if self._key not in times:
                 raise Refused(
-                    "StorageInconsistent",
+                    Reason.STORAGE_INCONSISTENT,
                     f"A key just written to {self._bucket.location} is not in its listing. "
                     "Lowtide needs an S3 server whose listings are consistent.",
                 )
@@ -56,7 +56,7 @@ class BucketLock:
                     log.info("%s holds the lock in storage. Waiting to see whether it is alive", holder)
                 if first_seen.setdefault(key, times[key]) != times[key]:
                     raise Refused(
-                        "StorageLocked",
+                        Reason.STORAGE_LOCKED,
                         f"Another collector, {holder}, is at work on {self._bucket.location}. Wait for it to end.",
                     )
             time.sleep(random.uniform(0.1, 0.5))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage, Link
-from lowtide_cleaner.model.layout import BLOB, HOLLOW, LAYER, MANIFEST, TAG, UPLOAD, Item
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance, progress
 from lowtide_cleaner.storage import Guard, Items, records
@@ -136,7 +136,11 @@ class CopyQuarantine:
         if not items:
             return
         for kind in () if self._direct else _RESTORE_ORDER:
-            list(in_parallel(put_back, [number for number in _of_kind(items, kind) if items[number].mtime != HOLLOW]))
+            list(
+                in_parallel(
+                    put_back, [number for number in _of_kind(items, kind) if items[number].mtime != MISSING_FILE]
+                )
+            )
         self._in_place -= items.keys()
         self._record(self.contents() - items.keys(), guard)
         if not self._direct:
@@ -177,7 +181,7 @@ class CopyQuarantine:
         self._held = set(numbers)
 
     def _delete(self, items: Items, guard: Guard) -> dict[int, Damage]:
-        keys = {item.file: number for number, item in items.items() if item.mtime != HOLLOW}
+        keys = {item.file: number for number, item in items.items() if item.mtime != MISSING_FILE}
         failed = self._bucket.delete(list(keys), guard).failed
         return {keys[key]: Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()}
 
@@ -223,7 +227,7 @@ class CopyQuarantine:
 
 def _last_push(tag: Item, history: History) -> Link:
     mtime, digest = max(((mtime, digest) for digest, mtime in history.items()), default=(0, ""))
-    return Link(digest, mtime) if tag.mtime != HOLLOW and mtime > tag.mtime else Link(tag.target, tag.mtime)
+    return Link(digest, mtime) if tag.mtime != MISSING_FILE and mtime > tag.mtime else Link(tag.target, tag.mtime)
 
 
 def _of_kind(items: Items, kind: str) -> list[int]:

@@ -36,7 +36,7 @@ class World(ClusterView):
 
     def read_policies(self, storage, inventory, now):
         super().read_policies(storage, inventory, now)
-        self._judging.record_use(self.usage)
+        self._evaluator.record_use(self.usage)
 
     def doubt_of_use(self, repositories):
         return None

@@ -7,7 +7,7 @@ import yaml
 
 from lowtide.errors import ConfigError
 from lowtide_cleaner.install import overlay
-from lowtide_cleaner.install.discovery import Found, survey
+from lowtide_cleaner.install.discovery import RegistryObjects, survey
 from lowtide_cleaner.install.folder import Folder
 from lowtide_cleaner.install.site import Options
 from testbed.builders.deployments import configured, dvcr, env, helm_chart, mount, plain, pod_of, secret, tls_secret
@@ -25,7 +25,7 @@ class Install:
             return (obj := named.get((kind, name))) and {key: decode(value) for key, value in obj["data"].items()}
 
         services = [obj for obj in objects if obj["kind"] == "Service"]
-        found = Found(objects[0], services, lookup, lambda name: named["PersistentVolumeClaim", name], [])
+        found = RegistryObjects(objects[0], services, lookup, lambda name: named["PersistentVolumeClaim", name], [])
         options = Options(objects[0]["metadata"]["namespace"], objects[0]["metadata"]["name"], **flags)
         site = survey(found, options)
         config = overlay.config_for(site, options, {})

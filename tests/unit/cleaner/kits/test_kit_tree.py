@@ -18,7 +18,7 @@ def tree(*kits, used=()):
 
 
 def going(*kits, used=()):
-    return [each.name for each in tree(*kits, used=used).going()]
+    return [each.name for each in tree(*kits, used=used).to_delete()]
 
 
 def test_ancestors_of_a_used_kit_stay_and_children_go_first():
@@ -37,8 +37,8 @@ def test_each_kit_with_the_base_image_is_a_parent():
 
 def test_an_image_that_a_kept_kit_shares_is_not_left_behind():
     found = tree(kit("a"), kit("twin", same_as="a"), kit("b"), used=["a"])
-    assert len(found.going()) == 2
-    assert found.images_of(found.going()) == [image("b")]
+    assert len(found.to_delete()) == 2
+    assert found.images_of(found.to_delete()) == [image("b")]
 
 
 def test_a_cycle_stays_or_goes_whole():
@@ -64,7 +64,7 @@ def test_a_base_is_found_under_any_host_and_by_tag(base, same):
 
 def test_a_long_chain_needs_no_recursion():
     chain = tree(*(kit(f"k{n}", f"k{n - 1}") for n in range(3000)))
-    assert [each.name for each in chain.going()] == [f"k{n}" for n in reversed(range(3000))]
+    assert [each.name for each in chain.to_delete()] == [f"k{n}" for n in reversed(range(3000))]
     assert max(depth for _, depth in chain.walk()) == 2999
 
 
@@ -79,6 +79,6 @@ def test_exactly_what_no_used_kit_descends_from_goes(seed):
 
     found = tree(*kits, used=used)
 
-    assert sorted(found.going(), key=str) == sorted(set(kits) - needed, key=str)
+    assert sorted(found.to_delete(), key=str) == sorted(set(kits) - needed, key=str)
     assert sorted((each for each, _ in found.walk()), key=str) == found.kits
     assert going(*reversed(kits), used=used) == going(*kits, used=used)

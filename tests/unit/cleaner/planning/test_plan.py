@@ -142,7 +142,7 @@ class TestReferrers:
     def test_they_stay_if_their_subject_may_be_in_a_repository_that_cannot_be_listed(self, store, how):
         attach(store, "signatures", image("out of sight"), how)
         inventory = store.inventory()
-        inventory.blind = True
+        inventory.listing_incomplete = True
         assert store.plan(inventory=inventory).items == []
 
 
@@ -167,7 +167,7 @@ def test_young_layers_and_blobs_stay_without_a_manifest(store):
 
 def test_only_old_uploads_go(store):
     inventory = store.inventory()
-    inventory.repository("app").note().uploads.update(old=Stat(7, OLD), young=Stat(9, YOUNG))
+    inventory.repository("app").edit_anomalies().uploads.update(old=Stat(7, OLD), young=Stat(9, YOUNG))
     plan = store.plan(inventory=inventory)
     assert (names(plan.items, UPLOAD), plan.bytes, plan.emptied) == ({"old"}, 7, [])
 
@@ -229,5 +229,5 @@ def test_an_empty_manifest_link_keeps_only_its_image(store):
 def test_no_blob_goes_while_some_links_cannot_be_listed(store):
     store.upload(layer("orphan"))
     inventory = store.inventory()
-    inventory.blind = True
+    inventory.listing_incomplete = True
     assert store.plan(inventory=inventory).items == []

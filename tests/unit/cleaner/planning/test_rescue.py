@@ -25,7 +25,7 @@ class Race:
 
     def needed(self, *used, blind=False):
         inventory = self.store.scan()
-        inventory.blind = blind
+        inventory.listing_incomplete = blind
         if self.held:
             unchanged = rescue.overlay(inventory, self.items, self.held)
         else:

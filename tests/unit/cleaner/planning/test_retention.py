@@ -44,7 +44,7 @@ class Shelf(Store):
         self.retention = Retention(policies, profile, Facts(usage, labels, seen or {}, NOW, NOW - 1, **facts))
         return make_plan(self.found, usage, Rules(self.retention.judge, NOW - 1), self._stat)
 
-    def going(self, *policies, **facts):
+    def to_delete(self, *policies, **facts):
         return {image.tag or image.digest for image in self.judged(*policies, **facts).candidates}
 
 
@@ -54,7 +54,7 @@ def shelf():
 
 
 @pytest.mark.parametrize(
-    ("policies", "going"),
+    ("policies", "to_delete"),
     [
         ([], ""),
         ([policy()], ""),
@@ -84,12 +84,12 @@ def shelf():
         ([policy(deleteUntagged=True, ttl="60d")], ""),
     ],
 )
-def test_what_each_rule_expires(shelf, policies, going):
+def test_what_each_rule_expires(shelf, policies, to_delete):
     for number in (1, 2, 3):
         shelf.add(f"app:pr-{number}", number * 10)
     shelf.add("app:v1", 40, labels={"team": "a"})
     untagged = shelf.add("app", 50)
-    assert shelf.going(*policies) == set(going.replace("untagged", untagged.digest).split())
+    assert shelf.to_delete(*policies) == set(to_delete.replace("untagged", untagged.digest).split())
 
 
 def test_signatures_and_children_are_not_counted_and_follow_their_parent(shelf):
@@ -109,7 +109,7 @@ def test_images_pushed_at_one_time_stay_together_and_tags_of_one_image_count_onc
     shelf.add("app:latest", 1, shelf.add("app:c", 1))
     for tag, days in (("b1", 2), ("b2", 2), ("a", 3)):
         shelf.add(f"app:{tag}", days)
-    assert shelf.going(policy(keepLast=2)) == {"a"}
+    assert shelf.to_delete(policy(keepLast=2)) == {"a"}
 
 
 def test_labels_override_and_a_doubt_keeps_and_is_reported(shelf):
@@ -122,7 +122,7 @@ def test_labels_override_and_a_doubt_keeps_and_is_reported(shelf):
     shelf.add("app:typo", 20, labels={TTL: "soon"})
     shelf.add("app:yes", 20, labels={KEEP: "yes"})
     shelf.data[shelf.add("app:unreadable", 20).config.digest] = PermissionError(13, "Permission denied")
-    assert shelf.going(policy(ttl="10d")) == {"shorter", "not-kept"}
+    assert shelf.to_delete(policy(ttl="10d")) == {"shorter", "not-kept"}
     assert sorted(doubt.split()[0] for doubt in shelf.retention.doubts) == ["app:typo", "app:unreadable", "app:yes"]
     because = shelf.retention.judge(shelf.found, shelf.found.repositories["app"]).kept_because
     assert because("longer") == "policy p keeps it until 1972-10-07T00:00:00Z (lowtide.dev/ttl: 30d)"
@@ -142,7 +142,7 @@ def test_unused_for_counts_from_the_last_sighting_or_a_later_push(shelf):
     ages = {"long": (30, 20), "lately": (30, 5), "pushed-again": (5, 20)}
     seen = {shelf.add(f"app:{tag}", pushed).digest: (1000 - days) * 86400 for tag, (pushed, days) in ages.items()}
     shelf.add("app:never-seen", 30)
-    assert shelf.going(policy(unusedFor="10d"), seen={"app": seen}) == {"long"}
+    assert shelf.to_delete(policy(unusedFor="10d"), seen={"app": seen}) == {"long"}
 
 
 def test_use_lingers_unless_the_policy_has_a_time_of_its_own(shelf):
@@ -150,8 +150,8 @@ def test_use_lingers_unless_the_policy_has_a_time_of_its_own(shelf):
     back = {shelf.add("app:restored", 30).digest: 999 * 86400}
     shelf.add("app:never", 30)
     facts = {"keep_after_use": 7 * 86400, "last_used": {"app": used}, "restored": {"app": back}}
-    assert shelf.going(policy(ttl="1d"), **facts) == {"8", "never"}
-    assert shelf.going(policy(unusedFor="36h"), seen={"app": used | dict.fromkeys(back, 0)}, **facts) == {"2", "8"}
+    assert shelf.to_delete(policy(ttl="1d"), **facts) == {"8", "never"}
+    assert shelf.to_delete(policy(unusedFor="36h"), seen={"app": used | dict.fromkeys(back, 0)}, **facts) == {"2", "8"}
 
 
 @pytest.mark.parametrize("created", ["by build", "1980-01-01T00:00:00Z", None, "yesterday"])
@@ -161,8 +161,8 @@ def test_the_newest_stay_though_a_copy_has_lost_their_push_times(shelf, created)
             f"app:b{number}", 30 - place, created=f"2026-01-{number:02}T00:00:00Z" if created == "by build" else created
         )
     first = {} if created == "by build" else {"app": {f"b{number}": number for number in range(1, 21)}}
-    going = shelf.going(policy(keepLast=10), first_pushes=first)
-    assert going and going <= {f"b{number}" for number in range(1, 11)}
+    to_delete = shelf.to_delete(policy(keepLast=10), first_pushes=first)
+    assert to_delete and to_delete <= {f"b{number}" for number in range(1, 11)}
 
 
 def test_images_of_one_age_rank_by_push_and_each_artifact_type_counts_apart(shelf):
@@ -170,7 +170,7 @@ def test_images_of_one_age_rank_by_push_and_each_artifact_type_counts_apart(shel
         shelf.add(f"app:{tag}", days, created="1980-01-01T00:00:00Z", docker=tag == "c")
     for days in 1, 2:
         shelf.add(f"app:chart-{days}", days, images.chart("app", days))
-    assert shelf.going(policy(keepLast=1)) == {"c", "chart-2"}
+    assert shelf.to_delete(policy(keepLast=1)) == {"c", "chart-2"}
 
 
 def test_a_signature_goes_under_delete_untagged_once_its_subject_is_nowhere_and_unused(shelf):
@@ -182,9 +182,9 @@ def test_a_signature_goes_under_delete_untagged_once_its_subject_is_nowhere_and_
         shelf.add(f"app:{tag}", 9)
     shelf.add("other:v1", 9, subjects["elsewhere"])
     used = [f"outside@{subjects['running'].digest}"]
-    assert shelf.going(policy(repositories=["app"], ttl="1d"), used=used) == set()
-    assert shelf.going(policy(repositories=["app"], deleteUntagged=True), used=used) == {tags["gone"]}
-    assert shelf.going(policy("a", deleteUntagged=True), policy("b", tags=["*.sig"]), used=used) == set()
+    assert shelf.to_delete(policy(repositories=["app"], ttl="1d"), used=used) == set()
+    assert shelf.to_delete(policy(repositories=["app"], deleteUntagged=True), used=used) == {tags["gone"]}
+    assert shelf.to_delete(policy("a", deleteUntagged=True), policy("b", tags=["*.sig"]), used=used) == set()
 
 
 @pytest.mark.parametrize(
@@ -233,14 +233,14 @@ def test_a_policy_that_decides_nothing_is_pointed_out(shelf):
 def test_a_keep_list_that_is_outranked_is_pointed_out(shelf):
     for tag, days in ("v1", 9), ("b2", 1):
         shelf.add(f"app:{tag}", days)
-    assert shelf.going(policy("top", keepLast=1, priority=1), policy("low", keepTags=["v*"])) == {"v1"}
+    assert shelf.to_delete(policy("top", keepLast=1, priority=1), policy("low", keepTags=["v*"])) == {"v1"}
     assert "has app:v1 in keepTags, to no effect: top has a higher priority" in shelf.retention.tallies["low"].remark
 
 
 def test_no_policy_expires_a_pause_image(shelf):
     for name in "k8s/pause:a", "rancher/mirrored-pause:b", "pause-arm64:c", "shop/menopause:d", "pause/web:e":
         shelf.add(name, 9)
-    assert shelf.going(policy("all", ttl="1d")) == {"d", "e"}
+    assert shelf.to_delete(policy("all", ttl="1d")) == {"d", "e"}
 
 
 def test_in_a_profiles_repository_a_policy_or_a_label_only_holds_images_back(shelf):
@@ -248,7 +248,7 @@ def test_in_a_profiles_repository_a_policy_or_a_label_only_holds_images_back(she
         shelf.add(f"vi/a:{tag}", days)
     shelf.add("vi/a:keep", 9, labels={KEEP: "true"})
     policies = policy("r", tags=["r-*"], ttl="1d", expireAction="Retain"), policy("t", tags=["t-*"], ttl="5d")
-    assert shelf.going(*policies, used=["vi/a:t-owned"]) == {"plain", "t-old"}
+    assert shelf.to_delete(*policies, used=["vi/a:t-owned"]) == {"plain", "t-old"}
 
 
 def test_the_brake_counts_what_policies_might_remove_and_is_not_diluted_by_them(shelf):

@@ -21,7 +21,7 @@ def test_only_a_link_that_stays_empty_is_damage(tmp_path, monkeypatch):
     inventory = survey.scan(FilesystemStorage(tmp_path))
 
     assert [tmp_path / found.path for found in inventory.damage] == [damaged]
-    assert inventory.repositories["second"].odd.frozen
+    assert inventory.repositories["second"].anomalies.keep_all
 
 
 def test_a_link_that_is_restored_over_one_being_written_is_young(tmp_path):

@@ -9,10 +9,10 @@ import yaml
 
 from lowtide.config import load_config
 from lowtide.policies import read_policy_file
+from testbed import PROJECT
 from testbed.builders import images
 from testbed.builders.objects import pod
 from testbed.servers.api import ApiError
-from testbed.servers.cluster import PROJECT
 
 KIND = "ImageLifecyclePolicy"
 
