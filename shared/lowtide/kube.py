@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
@@ -138,17 +137,6 @@ class Kube:
                 return False
             raise
         return True
-
-    def serves(self, resource: Resource) -> bool:
-        """Whether the kind exists in this version."""
-        listing = self.find(resource.path().rpartition("/")[0]) or {"resources": []}
-        return any(entry["name"] == resource.plural for entry in listing["resources"])
-
-    def other_version(self, resource: Resource) -> Resource | None:
-        """The kind in a version that the cluster does serve."""
-        group = self.find(f"/apis/{resource.group}") if resource.group else None
-        versions = [replace(resource, api_version=entry["groupVersion"]) for entry in (group or {}).get("versions", [])]
-        return next(filter(self.serves, versions), None)
 
     def pages(
         self, resource: Resource, namespace: str | None = None, versioned: bool = True, **query: Any

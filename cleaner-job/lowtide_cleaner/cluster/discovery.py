@@ -1,7 +1,7 @@
 """Which kinds a cluster serves, and in which version."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from lowtide.kube import ApiError, Kube, in_background
@@ -20,6 +20,10 @@ class Discovery:
     def __init__(self, kube: Kube) -> None:
         self._get = cache(kube.find)
 
+    def serves(self, resource: Resource) -> bool:
+        """Whether the kind exists in this very version."""
+        return resource.plural in self._entries(resource.api_version)
+
     def version_of(self, resource: Resource) -> Resource | None:
         """The kind in its own version if that is served, else in another."""
         if resource in CORE_WORKLOADS:
@@ -27,14 +31,14 @@ class Discovery:
         return self.find(resource.group, resource.plural, resource.api_version)
 
     def find(self, group: str, plural: str, preferred: str | None = None) -> Resource | None:
-        for version in sorted(self._groups().get(group, ()), key=lambda version: version != preferred):
+        for version in sorted(self._groups.get(group, ()), key=lambda version: version != preferred):
             if entry := self._entries(version).get(plural):
                 return Resource(version, entry["kind"], plural)
         return None
 
     def listable(self, is_ignored: Callable[[str], bool]) -> Listable:
         """Each kind once, in the version that the cluster prefers. `is_ignored` gets PLURAL.GROUP and *.GROUP."""
-        groups = {group: versions for group, versions in self._groups().items() if not is_ignored(f"*.{group}")}
+        groups = {group: versions for group, versions in self._groups.items() if not is_ignored(f"*.{group}")}
         asked = {each: in_background(partial(self._listed, each)) for versions in groups.values() for each in versions}
         kinds: dict[str, Resource] = {}
         silent = {}
@@ -63,6 +67,7 @@ class Discovery:
     def _verbs(self, resource: Resource) -> list[str]:
         return self._entries(resource.api_version).get(resource.plural, {}).get("verbs") or []
 
+    @cached_property
     def _groups(self) -> dict[str, list[str]]:
         """Their versions, the preferred one first."""
         if not (listing := self._get("/apis")) or "groups" not in listing:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from lowtide.errors import Reason, Refused
+from lowtide.image_names import ImageRef
 from lowtide.names import KEEP_LABEL
 from lowtide.units import first_few
 from lowtide_cleaner.cli.wiring import MakeSurroundings, clean
@@ -19,15 +20,16 @@ from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.gc.preview import Preview, preview
 from lowtide_cleaner.gc.run import Options
 from lowtide_cleaner.model.inventory import Inventory, Repository
+from lowtide_cleaner.model.labels import Labels
 from lowtide_cleaner.model.layout import MANIFEST, TAG, Item
 from lowtide_cleaner.model.manifests import MISSING
 from lowtide_cleaner.planning.ownership import Ownership
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import Rules, Verdict
-from lowtide_cleaner.planning.selection import Image, NamedRules, Selection, find, needed, parse
+from lowtide_cleaner.planning.selection import NamedRules, Selection, find, needed, parse
 from lowtide_cleaner.planning.usage import Usage, Use
 from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.storage.labels import LabelReader, Labels
+from lowtide_cleaner.storage.labels import LabelReader
 from lowtide_cleaner.storage.opening import open_registry
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class Deletion:
             parse(name)
 
     def select(self, inventory: Inventory, usage: Usage, labels: LabelReader, cutoff: int, now: int) -> Selection:
-        self.skipped, self.forced, self._images = {}, {}, dict[str, Image]()
+        self.skipped, self.forced, self._images = {}, {}, dict[str, ImageRef]()
         for name in self.names:
             if image := find(inventory, name):
                 self._images[name] = image

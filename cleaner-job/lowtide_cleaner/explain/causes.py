@@ -6,13 +6,16 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from lowtide.image_names import ImageRef
 from lowtide.units import format_duration
 from lowtide_cleaner.gc.preview import Preview
-from lowtide_cleaner.model.inventory import Repository
-from lowtide_cleaner.model.layout import LAYER, MANIFEST, REPOSITORIES, TAG, Key, image_name
-from lowtide_cleaner.planning.mark import Deletable, Kept, mark, mark_repository
-from lowtide_cleaner.planning.plan import Candidate, top_manifests
-from lowtide_cleaner.planning.rules import Verdict, follows_subject, manage_nothing
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.graph import follows_subject, top_manifests
+from lowtide_cleaner.model.inventory import Damage, Repository
+from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG, Key
+from lowtide_cleaner.planning.mark import Deletable, Kept, damage_of, mark, mark_repository
+from lowtide_cleaner.planning.plan import Candidate
+from lowtide_cleaner.planning.rules import Verdict, manage_nothing
 from lowtide_cleaner.planning.usage import Use
 
 
@@ -32,25 +35,16 @@ class Cause(StrEnum):
     GARBAGE = "garbage"
 
 
-class Name(NamedTuple):
-    repository: str
-    tag: str | None
-    digest: str
-
-    def __str__(self) -> str:
-        return image_name(*self)
-
-
 class Step(NamedTuple):
     cause: Cause
     text: str
     # What the next step is about.
-    through: Name | None = None
+    through: ImageRef | None = None
     uses: tuple[Use, ...] = ()
 
 
 class Answer(NamedTuple):
-    name: Name
+    name: ImageRef
     chain: list[Step]
     # The objects that name it, whatever the chain says.
     uses: list[Use]
@@ -75,10 +69,10 @@ class Causes:
         self._marked: dict[str, tuple[Verdict | None, Kept]] = {}
         self._parents: dict[str, dict[str, Step]] = {}
 
-    def images_in(self, repository: Repository) -> list[Name]:
+    def images_in(self, repository: Repository) -> list[ImageRef]:
         """Its tags, and the manifests that no tag or index holds, now or after a run."""
         name, inventory = repository.name, self.inventory
-        tags = [Name(name, tag, repository.tags[tag].target) for tag in sorted(repository.tags)]
+        tags = [ImageRef(name, tag, repository.tags[tag].target) for tag in sorted(repository.tags)]
         tagged = {tag.digest for tag in tags}
         staying = [digest for digest in repository.manifests if (MANIFEST, name, digest) not in self._to_delete]
         untagged = {
@@ -86,12 +80,12 @@ class Causes:
             *top_manifests(inventory, staying, {tag.digest for tag in tags if not self.goes(tag)}),
             *(digest for digest in repository.manifests if digest in inventory.unreadable and digest not in tagged),
         }
-        return tags + [Name(name, None, digest) for digest in sorted(untagged)]
+        return tags + [ImageRef(name, None, digest) for digest in sorted(untagged)]
 
-    def goes(self, name: Name) -> bool:
+    def goes(self, name: ImageRef) -> bool:
         return self._key(name) in self._to_delete
 
-    def explain(self, name: Name) -> Answer:
+    def explain(self, name: ImageRef) -> Answer:
         chain, usage = self._chain(name), self._found.usage
         candidate: Candidate | None = self._candidates.get(self._key(name))
         if self.goes(name):
@@ -103,13 +97,13 @@ class Causes:
         uses = [*chain[-1].uses, *(by_tag or ()), *usage.digests.get(name.digest, ())]
         return Answer(name, chain, list(dict.fromkeys(uses)))
 
-    def _key(self, name: Name) -> Key:
+    def _key(self, name: ImageRef) -> Key:
         if name.tag:
             return TAG, name.repository, name.tag
         is_manifest = name.digest in self.inventory.repositories[name.repository].manifests
         return MANIFEST if is_manifest else LAYER, name.repository, name.digest
 
-    def _chain(self, name: Name) -> list[Step]:
+    def _chain(self, name: ImageRef) -> list[Step]:
         step = self._why_it_goes if self.goes(name) else self._why_it_stays
         chain, seen = [step(name)], {name}
         # Signatures in two repositories may name each other.
@@ -118,7 +112,7 @@ class Causes:
             chain.append(step(following))
         return chain
 
-    def _why_it_goes(self, name: Name) -> Step:
+    def _why_it_goes(self, name: ImageRef) -> Step:
         key = self._key(name)
         if candidate := self._candidates.get(key):
             return Step(Cause.GARBAGE, candidate.reason + (f" ({candidate.owner})" if candidate.owner else ""))
@@ -131,7 +125,8 @@ class Causes:
         if repository not in self._parents:
             parents = self._parents[repository] = {}
             names = [
-                Name(image.repository, image.tag, image.digest) for image in self._candidates_by_repository[repository]
+                ImageRef(image.repository, image.tag, image.digest)
+                for image in self._candidates_by_repository[repository]
             ]
             for name in names:
                 if name.tag:
@@ -147,7 +142,7 @@ class Causes:
                                 pending.append(name._replace(digest=digest))
         return self._parents[repository]
 
-    def _why_it_stays(self, name: Name) -> Step:
+    def _why_it_stays(self, name: ImageRef) -> Step:
         verdict, kept = self._mark(name.repository)
         match kept.tags.get(name.tag) if name.tag else kept.digests.get(name.digest):
             case ("use", list(uses)):
@@ -155,17 +150,20 @@ class Causes:
             case ("tag", str(tag)):
                 return _tagged(name._replace(tag=tag))
             case ("child" | "blob" as link, str(parent)):
-                return _part_of(Cause.INDEX if link == "child" else Cause.MANIFEST, Name(name.repository, None, parent))
+                return _part_of(
+                    Cause.INDEX if link == "child" else Cause.MANIFEST, ImageRef(name.repository, None, parent)
+                )
             case ("subject", str(subject)):
-                return self._attached(Name(name.repository, None, subject), kept)
+                return self._attached(ImageRef(name.repository, None, subject), kept)
             case ("damage", _):
-                where = self._damage.get(name.repository, "")
+                found = self._damaged_links.get(name.repository) or damage_of(self.inventory, name.repository, kept)
+                where = f": {max(found).problem}, {max(found).path}" if found else ""
                 return Step(Cause.DAMAGE, f"damage in its repository might refer to it{where}")
             case ("root", _):
                 return self._not_deletable(name, verdict)
         return Step(Cause.STORAGE, "on this storage, an online run leaves a manifest's link while its data stays")
 
-    def _attached(self, subject: Name, kept: Kept) -> Step:
+    def _attached(self, subject: ImageRef, kept: Kept) -> Step:
         if subject.digest not in kept.digests:
             if uses := self._found.usage.digests.get(subject.digest):
                 return _used(uses, f"it is attached to {subject.digest}, which is used by")
@@ -174,7 +172,7 @@ class Causes:
             subject = subject._replace(repository=self._homes[subject.digest])
         return Step(Cause.SUBJECT, f"it is attached to {subject}", subject)
 
-    def _not_deletable(self, name: Name, verdict: Verdict | None) -> Step:
+    def _not_deletable(self, name: ImageRef, verdict: Verdict | None) -> Step:
         repository, (kind, _, key) = self.inventory.repositories[name.repository], self._key(name)
         if kind != LAYER:
             if not sees_cluster(self._found):
@@ -241,12 +239,10 @@ class Causes:
         return found
 
     @cached_property
-    def _damage(self) -> dict[str, str]:
-        """One finding for each damaged repository. That of a manifest's data ends with the repository's name."""
-        found = {}
-        for path, problem in self._found.plan.damage:
-            name = path.removeprefix(f"{REPOSITORIES}/").partition("/_")[0]
-            found[name if path.startswith(REPOSITORIES) else problem.rpartition("(")[2][:-1]] = f": {problem}, {path}"
+    def _damaged_links(self) -> dict[str, list[Damage]]:
+        found = defaultdict(list)
+        for damage in self._found.plan.damage:
+            found[layout.repository_of(damage.path)].append(damage)
         return found
 
 
@@ -255,9 +251,9 @@ def _used(uses: list[Use], lead: str = "used by") -> Step:
     return Step(Cause.USE, f"{lead} {uses[0].who} ({uses[0].field}){others}", uses=tuple(uses))
 
 
-def _tagged(tag: Name) -> Step:
+def _tagged(tag: ImageRef) -> Step:
     return Step(Cause.TAG, f"it is tagged {tag}", tag)
 
 
-def _part_of(cause: Cause, parent: Name) -> Step:
+def _part_of(cause: Cause, parent: ImageRef) -> Step:
     return Step(cause, f"it is part of the {cause} {parent}", parent)

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lowtide_cleaner.explain.causes import Answer, Cause, Causes, Name
+from lowtide.image_names import ImageRef
+from lowtide_cleaner.explain.causes import Answer, Cause, Causes
 from lowtide_cleaner.gc.preview import Preview
+from lowtide_cleaner.model.graph import closure, subject_of
 from lowtide_cleaner.model.inventory import Inventory
-from lowtide_cleaner.model.layout import image_name
-from lowtide_cleaner.planning.plan import closure
-from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.planning.usage import Owner, Use
 from lowtide_cleaner.storage import Storage
 
@@ -39,7 +38,7 @@ class ListedImage(NamedTuple):
 
     @property
     def name(self) -> str:
-        return image_name(self.repository, self.tag, self.digest)
+        return str(ImageRef(self.repository, self.tag, self.digest))
 
     @property
     def namespaces(self) -> list[str]:
@@ -63,7 +62,7 @@ class Listing:
         holders = Counter(digest for name in names for digest in self.blobs_of(name, set()))
         self.images = [self._image(causes.explain(name), holders) for name in names]
 
-    def blobs_of(self, image: ListedImage | Name, seen: set[str]) -> Iterator[str]:
+    def blobs_of(self, image: ListedImage | ImageRef, seen: set[str]) -> Iterator[str]:
         """Its stored data, except what is in `seen`, to which that is added."""
         inventory = self.found.inventory
         aliases = inventory.repositories[image.repository].anomalies.aliases
@@ -75,7 +74,7 @@ class Listing:
 
     def _image(self, answer: Answer, holders: Counter[str]) -> ListedImage:
         name, root, inventory = answer.name, answer.chain[-1], self.found.inventory
-        repository, manifest = inventory.repositories[name.repository], inventory.manifests.get(name.digest)
+        repository = inventory.repositories[name.repository]
         blobs = list(self.blobs_of(name, set()))
         return ListedImage(
             *name,
@@ -88,7 +87,7 @@ class Listing:
             reason=_reason(answer),
             owner=self.found.rules.owner_of(name.repository, name.tag),
             uses=answer.uses,
-            is_referrer=bool(subject_of(name.tag, name.digest) if name.tag else manifest and manifest.subject),
+            is_referrer=bool(subject_of(inventory, name.tag, name.digest)),
         )
 
 

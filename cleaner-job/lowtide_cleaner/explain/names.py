@@ -6,24 +6,23 @@ from difflib import get_close_matches
 
 from lowtide.errors import ConfigError
 from lowtide.globs import glob_matcher
-from lowtide.image_names import without_host
-from lowtide_cleaner.explain.causes import Causes, Name
+from lowtide.image_names import ImageRef, bare, without_host
+from lowtide_cleaner.explain.causes import Causes
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.names import bare, readings, split
 
 # A digest, or as much of its start as tools print.
 _is_digest = re.compile("sha(?:256|384|512):[0-9a-f]{7,}").fullmatch
 
 
-def find(causes: Causes, text: str) -> list[Name]:
+def find(causes: Causes, text: str) -> list[ImageRef]:
     """The images that `text` names, or an error with the nearest name."""
     inventory = causes.inventory
     if _is_digest(bare(text)):
         return _with_digest(inventory.repositories.values(), bare(text), "The store")
-    path, tag, digest = split(text)
-    if digest is not None and not _is_digest(digest):
+    path, tag, digest = ref = ImageRef.parse(bare(text))
+    if digest and not _is_digest(digest):
         raise ConfigError(f"{digest!r} is not a digest: write sha256: and at least its first 7 hexadecimal digits.")
-    stored = [name for name in readings(path) if name in inventory.repositories]
+    stored = [name for name in ref.repositories() if name in inventory.repositories]
     if not stored:
         raise _no_repository(inventory, path)
     repository = inventory.repositories[stored[0]]
@@ -35,14 +34,14 @@ def find(causes: Causes, text: str) -> list[Name]:
     if tag not in repository.tags:
         hint = _hint(tag, repository.tags, f"{repository.name}:")
         raise ConfigError(f"{repository.name} has no tag {tag!r}. {hint}")
-    return [Name(repository.name, tag, repository.tags[tag].target)]
+    return [ImageRef(repository.name, tag, repository.tags[tag].target)]
 
 
 def select(inventory: Inventory, patterns: Sequence[str]) -> Collection[str]:
     """The repositories that match a pattern or lie below one that does. Without a pattern, all."""
     chosen: set[str] = set()
     for pattern in map(bare, patterns):
-        for reading in readings(pattern):
+        for reading in ImageRef(pattern).repositories():
             matches = glob_matcher([reading, f"{reading}/**"])
             if found := list(filter(matches, inventory.repositories)):
                 chosen.update(found)
@@ -52,9 +51,9 @@ def select(inventory: Inventory, patterns: Sequence[str]) -> Collection[str]:
     return chosen if patterns else inventory.repositories
 
 
-def _with_digest(repositories: Collection[Repository], start: str, where: str) -> list[Name]:
+def _with_digest(repositories: Collection[Repository], start: str, where: str) -> list[ImageRef]:
     found = {
-        Name(repository.name, None, digest)
+        ImageRef(repository.name, None, digest)
         for repository in repositories
         for digest in (*repository.manifests, *repository.layers)
         if digest.startswith(start)

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from lowtide.errors import Reason, Refused
 from lowtide.units import format_bytes, format_count
+from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import TAG, UPLOAD, Item
 from lowtide_cleaner.planning import rescue
-from lowtide_cleaner.planning.plan import Plan, closure
+from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Room, Storage, survey
 

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator
 
 from lowtide.errors import LowtideError
+from lowtide.image_names import ImageRef
 from lowtide_cleaner.model.completeness import missing_parts
+from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
-from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, Item, Key, image_name
-from lowtide_cleaner.planning.plan import closure
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, Item, Key
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Storage
 
@@ -40,13 +41,13 @@ def check_before_purge(
     return sorted(damage)
 
 
-def staying(repository: Repository, usage: Usage, gone: set[Key]) -> Iterator[tuple[str, str]]:
+def staying(repository: Repository, usage: Usage, gone: set[Key]) -> Iterator[tuple[ImageRef, str]]:
     """The name and digest of each image that keeps its tag, or that the cluster uses."""
     name = repository.name
     for tag, link in repository.tags.items():
         if link.target and ((TAG, name, tag) not in gone or usage.of_tag(name, tag)):
-            yield image_name(name, tag, ""), link.target
+            yield ImageRef(name, tag), link.target
     if usage.digests:
         yield from (
-            (image_name(name, None, digest), digest) for digest in repository.manifests if digest in usage.digests
+            (ImageRef(name, None, digest), digest) for digest in repository.manifests if digest in usage.digests
         )

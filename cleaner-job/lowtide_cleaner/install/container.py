@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from lowtide.errors import ConfigError
+from lowtide.image_names import ImageRef
 from lowtide.resources import Object
 
 Kind = Literal["ConfigMap", "Secret"]
@@ -144,7 +145,7 @@ def _command(spec: Object) -> list[str]:
 
 def _likeness(spec: Object) -> int:
     """A UI or an exporter beside the registry often has `registry` in its name too, so only whole names count."""
-    image = re.split("[:@]", spec.get("image", "").rpartition("/")[2])[0]
+    image = ImageRef.parse(spec.get("image", "")).repository.rpartition("/")[2]
     return (
         (image in ("registry", "distribution", "docker-registry"))
         + (spec["name"] in ("registry", "distribution", "docker-registry"))

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from lowtide.errors import ConfigError
+from lowtide.image_names import ImageRef
 from lowtide.resources import Object
 from lowtide_cleaner.install.container import Container
 
@@ -97,8 +98,9 @@ def _paths(container: Container) -> list[str]:
     # The image's own arguments come before this variable, and only a command drops those.
     if words and (variable := container.variables("REGISTRY_CONFIGURATION_PATH".__eq__)):
         return list(variable.values())
-    version = re.search(r"(?:^|/)registry:([23])(?:$|[.@])", container.spec.get("image", ""))
-    return [_DEFAULT_FILES[version[1]]] if version else list(_DEFAULT_FILES.values())
+    image = ImageRef.parse(container.spec.get("image", ""))
+    version = (image.tag or "").partition(".")[0] if image.repository.rpartition("/")[2] == "registry" else ""
+    return [_DEFAULT_FILES[version]] if version in _DEFAULT_FILES else list(_DEFAULT_FILES.values())
 
 
 def _parse(text: bytes | str, what: str) -> Any:

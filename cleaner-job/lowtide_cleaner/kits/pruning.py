@@ -4,11 +4,12 @@ import logging
 import time
 
 from lowtide.errors import LowtideError, Reason, Refused
+from lowtide.image_names import ImageRef
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Kits
 from lowtide.units import format_count
 from lowtide_cleaner.kits.reading import Reading, read
-from lowtide_cleaner.kits.tree import Image, Kit
+from lowtide_cleaner.kits.tree import Kit
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Pruning:
         while pending:
             pending = self._delete_while_fresh(pending)
 
-    def images_left(self) -> list[Image]:
+    def images_left(self) -> list[ImageRef]:
         return self.first.tree.images_of(self.deleted)
 
     def _read(self) -> Reading:

@@ -13,7 +13,7 @@ from lowtide.resources import Object, Resource
 from lowtide.units import first_few, parse_time
 from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.cluster.discovery import Discovery
-from lowtide_cleaner.kits.tree import Image, Kit, Tree
+from lowtide_cleaner.kits.tree import Kit, Tree, image_of
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.usage import Usage
 
@@ -94,11 +94,12 @@ class _Users:
 
 
 def _objects(kube: Kube, resource: Resource, required: bool = False) -> Iterator[Object]:
-    if kube.serves(resource):
+    discovery = Discovery(kube)
+    if discovery.serves(resource):
         yield from kube.objects(resource)
         if required and not Discovery(kube).is_whole(resource):
             raise ApiError(404, "Its CRD is being deleted, so used kits would look unused. Restore it and its objects.")
-    elif other := kube.other_version(resource):
+    elif other := discovery.version_of(resource):
         raise ApiError(
             404, f"The cluster serves {other.api_version}, and the profile knows {resource.version}. Update it."
         )
@@ -115,6 +116,6 @@ def _kit(kind: KitKind, obj: Object) -> Kit:
         resource_version=meta["resourceVersion"],
         created=parse_time(meta["creationTimestamp"]),
         removable=kind.removable(obj),
-        image=Image.parse(kind.image(obj)),
-        base=Image.parse(kind.base_image(obj)),
+        image=image_of(kind.image(obj)),
+        base=image_of(kind.base_image(obj)),
     )

@@ -7,7 +7,7 @@ from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_count
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.kits.pruning import Pruning, stopped
-from lowtide_cleaner.planning.brake import FEW
+from lowtide_cleaner.planning import brake
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def prune_for_run(cluster: Cluster, missing_kinds: Callable[[Sequence[str]], Ref
 def _prune(pruning: Pruning, max_percent: float) -> None:
     to_delete, total = len(pruning.planned), len(pruning.first.tree.kits)
     # In a cluster that is half restored from a backup nothing uses them, and the run's own brake would come too late.
-    if to_delete and max_percent < 100 and (to_delete == total or to_delete > max(FEW, total * max_percent / 100)):
+    if brake.excess(to_delete, total, "kit", max_percent):
         share = f"{to_delete:,} of {format_count(total, 'kit')}"
         log.warning("Skipped pruning kits: %s would go. If the cluster is complete, run `lowtide kits prune`.", share)
         return

@@ -3,35 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from lowtide.image_names import ImageRef
 
 UNUSED = "nothing uses it"
 
 
-class Image(NamedTuple):
+def image_of(text: str) -> ImageRef | None:
     """Without the host, as a registry has many names."""
-
-    repository: str
-    tag: str = ""
-    digest: str = ""
-
-    @classmethod
-    def parse(cls, text: str) -> "Image | None":
-        name, _, digest = text.partition("@")
-        first, slash, rest = name.partition("/")
-        if slash and ("." in first or ":" in first or first == "localhost"):
-            name = rest
-        repository, _, tag = name.partition(":")
-        return cls(repository, tag, digest) if repository else None
-
-    def may_be(self, other: "Image") -> bool:
-        """Only the registry knows a tag's digest, so within a repository a tag may be any digest."""
-        if self.digest and other.digest:
-            return self.digest == other.digest
-        return self.repository == other.repository and (self.tag == other.tag or not (self.tag and other.tag))
-
-    def __str__(self) -> str:
-        return f"{self.repository}@{self.digest}" if self.digest else f"{self.repository}:{self.tag or 'latest'}"
+    image = ImageRef.parse(text).without_host()
+    return image if image.repository else None
 
 
 @dataclass(frozen=True)
@@ -42,8 +23,8 @@ class Kit:
     resource_version: str
     created: float
     removable: bool
-    image: Image | None
-    base: Image | None
+    image: ImageRef | None
+    base: ImageRef | None
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -88,11 +69,11 @@ class Tree:
                         ready.append(parent)
         return order
 
-    def images_of(self, gone: Sequence[Kit]) -> list[Image]:
+    def images_of(self, gone: Sequence[Kit]) -> list[ImageRef]:
         """Those that no other kit has."""
         without = set(gone)
         images = {kit.image for kit in gone if kit.image and without.issuperset(self._having(kit.image))}
-        return sorted(images)
+        return [image.as_pulled() for image in sorted(images, key=lambda image: image._replace(tag=image.tag or ""))]
 
     def walk(self) -> Iterator[tuple[Kit, int]]:
         """Each kit once, below one of its parents, with its depth."""
@@ -106,9 +87,9 @@ class Tree:
                     yield kit, depth
                     stack += [(child, depth + 1) for child in reversed(self.children[kit])]
 
-    def _having(self, image: Image | None) -> list[Kit]:
+    def _having(self, image: ImageRef | None) -> list[Kit]:
         near = dict.fromkeys(kit for key in _keys(image) for kit in self._by_image.get(key, ()))
-        return [kit for kit in near if image and kit.image and image.may_be(kit.image)]
+        return [kit for kit in near if image and kit.image and _may_be(image, kit.image)]
 
     def _in_a_cycle(self, waiting: Mapping[Kit, int]) -> Kit:
         kit, seen = next(iter(waiting)), set()
@@ -125,5 +106,12 @@ def _own_reason(kit: Kit, cutoff: float) -> str:
     return "younger than minAge" if kit.created > cutoff else ""
 
 
-def _keys(image: Image | None) -> list[str]:
+def _may_be(one: ImageRef, other: ImageRef) -> bool:
+    """Only the registry knows a tag's digest, so within a repository a tag may be any digest."""
+    if one.digest and other.digest:
+        return one.digest == other.digest
+    return one.repository == other.repository and (one.tag == other.tag or not (one.tag and other.tag))
+
+
+def _keys(image: ImageRef | None) -> list[str]:
     return [key for key in (image.repository, image.digest) if key] if image else []

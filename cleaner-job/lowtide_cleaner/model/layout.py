@@ -80,11 +80,12 @@ def blob_file(digest: str) -> str:
     return f"{folder_of(BLOB, '', digest)}/data"
 
 
+def repository_of(path: str) -> str:
+    """The repository that a path lies in, or ""."""
+    return path[len(REPOSITORIES) + 1 :].partition("/_")[0] if path.startswith(REPOSITORIES) else ""
+
+
 def link_target(content: bytes) -> str:
     """The digest in a link, or "" if the registry would find none there."""
     text = content.decode("latin-1")
     return intern(text) if is_digest(text) else ""
-
-
-def image_name(repository: str, tag: str | None, digest: str) -> str:
-    return f"{repository}:{tag}" if tag else f"{repository}@{digest}"

@@ -78,8 +78,8 @@ def _rights(
 
 
 def _crds(subject: Subject) -> str:
-    kube, served, absent = subject.kube, Discovery(subject.kube), []
-    if not kube.serves(CLEANUP_RUNS):
+    served, absent = Discovery(subject.kube), []
+    if not served.serves(CLEANUP_RUNS):
         raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
     kinds = [kind for profile in subject.profiles for kind in profile.kinds]
     for kind in kinds:

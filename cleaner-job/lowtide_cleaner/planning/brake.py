@@ -20,8 +20,6 @@ def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Cont
     So that a large share can't hide in a larger whole, the profiles' images also count alone, and so do each kind's.
     `excused` are repositories whose owners this run has deleted itself.
     """
-    if max_percent >= 100:
-        return None
     to_delete, managed = Counter[str](), Counter(plan.owned | plan.selected)
     # Signatures and the like follow their subjects, so they don't count.
     for name, tag in ((image.repository, image.tag) for image in plan.candidates if not image.is_referrer):
@@ -35,11 +33,19 @@ def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Cont
     wholes: dict[str, Iterable[str]] = {"managed image": managed, "profile-managed image": plan.owned}
     for noun, names in (wholes | by_kind).items():
         count, total = sum(to_delete[name] for name in names), sum(managed[name] for name in names)
-        if count and count >= total and noun in wholes:
-            return _refusal(f"every {noun} ({count:,})")
-        if count > FEW and count * 100 > total * max_percent:
-            return _refusal(f"{count:,} of {total:,} {noun}s, more than {max_percent:g}%")
+        if share := excess(count, total, noun, max_percent, all_may_go=noun not in wholes):
+            return _refusal(share)
     return None
+
+
+def excess(count: int, total: int, noun: str, max_percent: float, all_may_go: bool = False) -> str:
+    """The share in words, if it is too large to go unasked."""
+    if max_percent >= 100:
+        return ""
+    if count and count >= total and not all_may_go:
+        return f"every {noun} ({count:,})"
+    is_over = count > FEW and count * 100 > total * max_percent
+    return f"{count:,} of {total:,} {noun}s, more than {max_percent:g}%" if is_over else ""
 
 
 def _refusal(share: str) -> Refused:

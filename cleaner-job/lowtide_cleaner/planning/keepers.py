@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
+from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import BLOB
-from lowtide_cleaner.planning.plan import Plan, closure
+from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.usage import Usage, Use
 
 

@@ -3,14 +3,13 @@
 The plan and every later look before the purge are this one computation. They differ only in what is exposed.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lowtide_cleaner.model import layout
+from lowtide_cleaner.model.graph import referrers_in
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
-from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.usage import Usage
 
 
@@ -73,8 +72,8 @@ def mark(inventory: Inventory, usage: Usage, deletable_in: Callable[[Repository]
                 marks.to_delete.pop(name, None)
             if kept.keep_all:
                 marks.keep_all.add(name)
-            for digest in kept.damaged or ():
-                marks.damage.add(Damage(layout.blob_file(digest), f"{inventory.unreadable[digest].problem} ({name})"))
+            if kept.damaged:
+                marks.damage.update(damage_of(inventory, name, kept))
         # A repository that was marked later may keep such a subject.
         pending = [name for name, subjects in waiting.items() if not subjects.isdisjoint(marks.needed)]
     return marks
@@ -85,7 +84,7 @@ def mark_repository(
 ) -> Kept:
     kept = Kept()
     digests, manifests, aliases = kept.digests, inventory.manifests, repository.anomalies.aliases
-    referrers = _referrers(inventory, repository)
+    referrers = referrers_in(inventory, repository)
 
     def need(digest: str, why: Why) -> None:
         pending = [(digest, why)]
@@ -172,16 +171,10 @@ def mark_repository(
     return kept
 
 
-def _referrers(inventory: Inventory, repository: Repository) -> dict[str, list[tuple[str, str]]]:
-    """By subject: each referrer's tag, if that is what names the subject, and its digest."""
-    referrers = defaultdict(list)
-    for digest in repository.manifests:
-        if (manifest := inventory.manifests.get(digest)) and manifest.subject:
-            referrers[manifest.subject].append(("", digest))
-    for tag, link in repository.tags.items():
-        if link.target and (subject := subject_of_tag(tag)):
-            referrers[subject].append((tag, link.target))
-    return referrers
+def damage_of(inventory: Inventory, repository: str, kept: Kept) -> list[Damage]:
+    """The manifests that make a repository keep more than it seems to need."""
+    problems = {digest: inventory.unreadable[digest].problem for digest in kept.damaged or ()}
+    return [Damage(layout.blob_file(digest), f"{problem} ({repository})") for digest, problem in problems.items()]
 
 
 def _unreadable(inventory: Inventory, repository: Repository, kept: Kept) -> list[str]:

@@ -5,21 +5,12 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from lowtide.image_names import ImageRef
+from lowtide_cleaner.model.graph import closure, follows_subject, subject_of, top_manifests
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository, Stat
-from lowtide_cleaner.model.layout import (
-    BLOB,
-    LAYER,
-    MANIFEST,
-    MISSING_FILE,
-    REMOVAL_ORDER,
-    TAG,
-    UPLOAD,
-    Item,
-    Key,
-    image_name,
-)
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, REMOVAL_ORDER, TAG, UPLOAD, Item, Key
 from lowtide_cleaner.planning.mark import Deletable, Marks, mark
-from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict, follows_subject, subject_of
+from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage
 
 
@@ -37,7 +28,7 @@ class Candidate(NamedTuple):
 
     @property
     def name(self) -> str:
-        return image_name(self.repository, self.tag, self.digest)
+        return str(ImageRef(self.repository, self.tag, self.digest))
 
     @property
     def key(self) -> Key:
@@ -141,28 +132,9 @@ def make_plan(
     return plan
 
 
-def closure(inventory: Inventory, digest: str, seen: set[str]) -> Iterator[str]:
-    """A digest and all that it needs, except what is in `seen`, to which they are added."""
-    pending = [digest]
-    while pending:
-        digest = pending.pop()
-        if digest not in seen:
-            seen.add(digest)
-            yield digest
-            if manifest := inventory.manifests.get(digest):
-                pending += manifest.children + manifest.blobs
-
-
-def top_manifests(inventory: Inventory, digests: Collection[str], tagged: Container[str]) -> list[str]:
-    """Those among `digests` that are readable, untagged and no child of another."""
-    manifests = inventory.manifests
-    children = {child for digest in digests if digest in manifests for child in manifests[digest].children}
-    return [digest for digest in digests if digest in manifests and digest not in tagged and digest not in children]
-
-
 def count_images(inventory: Inventory, repository: Repository) -> int:
     tops = top_manifests(inventory, repository.manifests, {link.target for link in repository.tags.values()})
-    tags = sum(not subject_of(tag, link.target) for tag, link in repository.tags.items())
+    tags = sum(not subject_of(inventory, tag, link.target) for tag, link in repository.tags.items())
     return tags + sum(not inventory.manifests[digest].subject for digest in tops)
 
 
@@ -200,7 +172,7 @@ def _candidates(
     for tag in to_delete.tags:
         reason = SUBJECT_GOES if follows_subject(repository, tag) else verdict.tags[tag]
         target = repository.tags[tag].target
-        found.append(Candidate(name, tag, target, reason, is_referrer=bool(subject_of(tag, target))))
+        found.append(Candidate(name, tag, target, reason, is_referrer=bool(subject_of(inventory, tag, target))))
     for digest in top_manifests(inventory, to_delete.manifests, {candidate.digest for candidate in found}):
         subject = inventory.manifests[digest].subject
         reason = SUBJECT_GOES if subject in repository.manifests else verdict.manifests.get(digest, UNTAGGED)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lowtide_cleaner.model.graph import follows_subject
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.layout import MANIFEST
 from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.mark import Deletable
 from lowtide_cleaner.planning.usage import Owner
@@ -66,17 +66,3 @@ class Rules:
                 if mtime < cutoff and (found := inventory.unreadable.get(digest)) and found.missing
             )
         return Deletable(tags, manifests, {digest for digest, mtime in repository.layers.items() if mtime < cutoff})
-
-
-def subject_of(tag: str, target: str) -> str:
-    """The digest that a tag is attached to, or "". Some tools tag an image with its own digest: that is just a tag."""
-    subject = subject_of_tag(tag)
-    return "" if subject == target else subject
-
-
-def follows_subject(repository: Repository, tag: str) -> bool:
-    """Whether a tag is a referrer's, of a subject that is or was here. One of an image kept elsewhere is just a tag."""
-    subject = subject_of(tag, repository.tags[tag].target)
-    return bool(subject) and (
-        subject in repository.manifests or (MANIFEST, subject) in repository.anomalies.missing_links
-    )

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from lowtide.image_names import ImageRef
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.completeness import MissingPart
+from lowtide_cleaner.model.graph import referrers_in, subject_of, top_manifests
 from lowtide_cleaner.model.inventory import Inventory, Link, Repository
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, UPLOAD, Item, Key
-from lowtide_cleaner.planning.plan import top_manifests
-from lowtide_cleaner.planning.rules import subject_of
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.storage import Storage, survey
 
@@ -27,7 +27,7 @@ class HeldImage(NamedTuple):
 
     @property
     def name(self) -> str:
-        return layout.image_name(self.repository, self.tag, self.digest)
+        return str(ImageRef(self.repository, self.tag, self.digest))
 
 
 class HeldPart(NamedTuple):
@@ -82,7 +82,9 @@ class QuarantineContents:
             for digest in top_manifests(self._all, digests, tagged[repository, run])
         ]
         held = {(digest, run) for (_, run), digests in manifests.items() for digest in digests}
-        found = [image for image in tags + untagged if (self._subject(image), image.run) not in held]
+        found = [
+            each for each in tags + untagged if (subject_of(self._all, each.tag, each.digest), each.run) not in held
+        ]
         age = {journal.run: -place for place, journal in enumerate(self.journals)}
         return sorted(found, key=lambda image: (age[image.run], image.name))
 
@@ -107,7 +109,7 @@ class QuarantineContents:
     def holds_manifest(self, repository: str, digest: str) -> bool:
         return (MANIFEST, repository, digest) in self._parts
 
-    def parts_of(self, image: HeldImage) -> Parts:
+    def parts_of(self, image: HeldImage | ImageRef) -> Parts:
         """Without its tag, and with those of its referrers that are whole."""
         return self._gather(image.repository, image.digest, set())
 
@@ -222,20 +224,16 @@ class QuarantineContents:
             yield digest, held[1] if held else data
 
     def _held_referrers(self) -> dict[str, list[HeldPart]]:
-        referrers = defaultdict(list)
+        """By subject, the newest copy of each one's tag or manifest link."""
+        held, referrers = Inventory(manifests=self._all.manifests), defaultdict[str, list[HeldPart]](list)
         for (kind, repository, name), parts in self._parts.items():
             if kind in (TAG, MANIFEST):
-                image = (
-                    HeldImage(repository, name, parts[0].target) if kind == TAG else HeldImage(repository, None, name)
-                )
-                if subject := self._subject(image):
-                    referrers[subject].append(parts[0])
+                held.repository(repository).add_link(kind, name, Link(parts[0].target, 0))
+        for name, links in held.repositories.items():
+            for subject, found in referrers_in(held, links).items():
+                keys = [(TAG if tag else MANIFEST, name, tag or digest) for tag, digest in found if digest != subject]
+                referrers[subject] += [self._parts[key][0] for key in keys]
         return referrers
-
-    def _subject(self, image: HeldImage) -> str:
-        if image.tag:
-            return subject_of(image.tag, image.digest)
-        return manifest.subject if (manifest := self._all.manifests.get(image.digest)) else ""
 
     def _data_of(self, repository: str, digest: str) -> str:
         return self._all.repository(repository).anomalies.aliases.get(digest, digest)

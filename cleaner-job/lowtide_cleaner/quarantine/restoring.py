@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from lowtide.errors import ConfigError, Reason, Refused
-from lowtide.image_names import is_digest, is_repository, is_tag
+from lowtide.image_names import ImageRef, bare, is_repository
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.layout import BLOB, LAYER, TAG, Key
-from lowtide_cleaner.model.names import readings, split
 from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.storage import Guard, Storage
 
@@ -47,18 +46,18 @@ def without_parts(images: Iterable[HeldImage]) -> list[HeldImage]:
 def _select(contents: QuarantineContents, held: list[HeldImage], name: str) -> list[HeldImage]:
     if any(journal.run == name for journal in contents.journals):
         return [image for image in held if image.run == name]
-    path, tag, digest = split(name)
-    possible = list(filter(is_repository, readings(path)))
-    if not possible or not (tag is None or is_tag(tag)) or not (digest is None or is_digest(digest)):
+    _, tag, digest = ref = ImageRef.parse(bare(name))
+    if not ref.is_valid():
         raise ConfigError(f"{name!r} is no run, [HOST/]REPO, [HOST/]REPO:TAG or [HOST/]REPO@DIGEST.")
     known = {image.repository for image in held}.union(contents.live.repositories)
+    possible = list(filter(is_repository, ref.repositories()))
     repository = next((each for each in possible if each in known), possible[0])
 
     def matching(images: list[HeldImage]) -> list[HeldImage]:
         return [
             image
             for image in images
-            if image.repository == repository and tag in (None, image.tag) and digest in (None, image.digest)
+            if image.repository == repository and tag in (None, image.tag) and digest in ("", image.digest)
         ]
 
     found, live = matching(held), matching(contents.live_images())

@@ -75,7 +75,7 @@ class Report:
                 {
                     "namespace": kit.namespace,
                     "name": kit.name,
-                    "image": kit.image and str(kit.image),
+                    "image": kit.image and str(kit.image.as_pulled()),
                     "parents": [str(parent) for parent in pruning.first.tree.parents[kit]],
                     "action": action,
                     "reason": reason,

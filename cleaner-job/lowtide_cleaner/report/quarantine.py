@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lowtide.config import GcConfig
+from lowtide.image_names import ImageRef
 from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.model.layout import image_name
 from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import UndoWindow, held_until
 from lowtide_cleaner.quarantine.restoring import Restoration
@@ -49,7 +49,7 @@ def listing_text(found: dict[str, Any]) -> str:
     images = [
         (
             image["run"],
-            image_name(image["repository"], image["tag"], image["digest"]),
+            ImageRef(image["repository"], image["tag"], image["digest"]),
             image["digest"],
             "yes" if image["whole"] else "no",
         )
@@ -74,7 +74,7 @@ def restoration_json(done: Restoration, gc: GcConfig) -> dict[str, Any]:
 def restoration_text(done: Restoration, gc: GcConfig) -> str:
     notes = [
         f"{image.name} names another image by now, and stays so. "
-        f"The held one is back as {image_name(image.repository, None, image.digest)}."
+        f"The held one is back as {ImageRef(image.repository, None, image.digest)}."
         for image in done.images
         if image in done.superseded
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lowtide.image_names import ImageRef
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner.report.runs import table
@@ -10,9 +11,9 @@ from lowtide_cleaner.verify.check import Finding, Findings
 
 
 def findings_json(found: Findings, with_cluster: bool) -> dict[str, Any]:
-    def entry(image: Any, finding: Finding) -> dict[str, Any]:
+    def entry(image: ImageRef, finding: Finding) -> dict[str, Any]:
         return {
-            **{key: getattr(image, key) for key in ("repository", "tag", "digest")},
+            **image._asdict(),
             "lacks": [{"name": part.name, "path": part.path, "problem": part.problem} for part in finding.missing],
             "users": [use.user._asdict() | {"field": use.field, "cluster": use.cluster} for use in finding.users],
             "restorable": finding.restorable,
@@ -26,15 +27,15 @@ def findings_json(found: Findings, with_cluster: bool) -> dict[str, Any]:
         "checkedCluster": with_cluster,
         "hashedBytes": found.hashed,
         "broken": [entry(*each) for each in found.broken.items()],
-        "missing": [entry(*each) for each in found.missing.items()],
+        "missing": [entry(image, each) | {"digest": image.digest or None} for image, each in found.missing.items()],
         "damage": [damage._asdict() for damage in sorted(found.damage)],
     }
 
 
 def findings_text(found: Findings, with_cluster: bool) -> str:
     entries = [
-        *(_lines("Broken", image.name, finding) for image, finding in found.broken.items()),
-        *(_lines("Missing", reference.name, finding) for reference, finding in found.missing.items()),
+        *(_lines("Broken", image, finding) for image, finding in found.broken.items()),
+        *(_lines("Missing", image, finding) for image, finding in found.missing.items()),
     ]
     parts = ["\n  ".join(map(printable, lines)) for lines in entries]
     if found.damage:
@@ -42,7 +43,7 @@ def findings_text(found: Findings, with_cluster: bool) -> str:
     return "\n\n".join([*parts, _message(found, with_cluster)])
 
 
-def _lines(state: str, name: str, finding: Finding) -> Iterator[str]:
+def _lines(state: str, name: ImageRef, finding: Finding) -> Iterator[str]:
     yield f"{state}: {name}"
     yield from (f"{part.problem}: {part.name}" for part in finding.missing)
     yield from (f"used by {use.who} ({use.field})" for use in finding.users)

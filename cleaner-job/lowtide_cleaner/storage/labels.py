@@ -1,4 +1,4 @@
-"""What images say of themselves, in their configs and their manifests: labels, type and age."""
+"""Reading images' labels, types and ages from their configs and their manifests."""
 
 import hashlib
 import json
@@ -7,30 +7,15 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.model.labels import Labels, Pairs
 from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES
 from lowtide_cleaner.runtime.progress import progress
 from lowtide_cleaner.storage.survey import ReadBlobs
 
-# Pairs, as a key may have one value as a label and another as an annotation.
-Pairs = frozenset[tuple[str, str]]
 _IMAGE_CONFIGS = ("application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json")
 _NONE: Pairs = frozenset()
 _CREATED = "org.opencontainers.image.created"
 _IMAGE = "image"
-
-
-class Labels(NamedTuple):
-    # One for each platform. The index's annotations count for all.
-    platforms: tuple[Pairs, ...] = (_NONE,)
-    # Why they are not known.
-    problem: str = ""
-    # Such as an image or a chart. An index has that of its platforms.
-    artifact_type: str = ""
-    # In seconds since the epoch, or 0 if it does not say.
-    created: float = 0.0
-
-    def values(self, key: str) -> set[str]:
-        return {value for pairs in self.platforms for name, value in pairs if name == key}
 
 
 class _Document(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from lowtide.errors import Reason, Refused
 from lowtide.policies import Policy, in_force
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.planning.retention.evaluator import Times
 from lowtide_cleaner.planning.retention.images import Image
+from lowtide_cleaner.planning.retention.rules import Times
 from lowtide_cleaner.storage import Storage, records
 from lowtide_cleaner.storage.filesystem.reserve import NO_ROOM
 from lowtide_cleaner.storage.records import LAST_SEEN

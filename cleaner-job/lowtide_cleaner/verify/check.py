@@ -6,24 +6,24 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from lowtide.errors import ConfigError, Refused
+from lowtide.image_names import ImageRef
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.completeness import MissingPart, missing_parts
+from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
 from lowtide_cleaner.model.layout import BLOB, MANIFEST, TAG
-from lowtide_cleaner.planning.plan import closure
 from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage, Use
-from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
+from lowtide_cleaner.quarantine.contents import QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.storage import Storage, survey
-from lowtide_cleaner.verify.expectations import Reference
 from lowtide_cleaner.verify.hashing import rehash
 
 log = logging.getLogger(__name__)
 
 # Given the store and the tags in quarantine: who uses what, and which images are surely expected here.
-ReadCluster = Callable[[Inventory, Tags], tuple[Usage, dict[Reference, list[Use]]]]
+ReadCluster = Callable[[Inventory, Tags], tuple[Usage, dict[ImageRef, list[Use]]]]
 # Lets a push, or a run's moves, get past what the first look saw.
 _SECOND_LOOK_SECONDS = 1.0
 
@@ -40,8 +40,8 @@ class Finding:
 class Findings:
     checked: int = 0
     hashed: int = 0
-    broken: dict[HeldImage, Finding] = field(default_factory=dict)
-    missing: dict[Reference, Finding] = field(default_factory=dict)
+    broken: dict[ImageRef, Finding] = field(default_factory=dict)
+    missing: dict[ImageRef, Finding] = field(default_factory=dict)
     damage: set[Damage] = field(default_factory=set)
 
     @property
@@ -49,7 +49,7 @@ class Findings:
         return bool(self.broken or self.missing or self.damage)
 
 
-def no_cluster(inventory: Inventory, held: Tags) -> tuple[Usage, dict[Reference, list[Use]]]:
+def no_cluster(inventory: Inventory, held: Tags) -> tuple[Usage, dict[ImageRef, list[Use]]]:
     return Usage(), {}
 
 
@@ -95,7 +95,7 @@ class Verification:
             if lacking := self._missing_parts(inventory, image, needs[image]):
                 found.broken[image] = Finding(users, lacking)
         # Where links can't be listed, their absence says nothing.
-        for reference, users in sorted(expected.items(), key=lambda entry: entry[0].name):
+        for reference, users in sorted(expected.items(), key=lambda entry: str(entry[0])):
             if (
                 self._covers(reference.repository)
                 and not inventory.listing_incomplete
@@ -121,7 +121,7 @@ class Verification:
             self._corrupt |= rehash(self._storage, fresh)
             self._hashed |= fresh
 
-    def _missing_parts(self, inventory: Inventory, image: HeldImage, needs: set[str]) -> list[MissingPart]:
+    def _missing_parts(self, inventory: Inventory, image: ImageRef, needs: set[str]) -> list[MissingPart]:
         if not image.digest:
             return [MissingPart(TAG, image.repository, image.tag or "", "the tag's link is damaged")]
         found = list(missing_parts(inventory, inventory.repositories[image.repository], image.digest))
@@ -143,42 +143,42 @@ class Verification:
                 finding.restorable = bool(held) and not lacking
         newest = {(image.repository, image.tag): image.digest for image in reversed(contents.images())}
         for (repository, tag, digest), finding in found.missing.items():
-            if (digest := digest or newest.get((repository, tag))) and contents.journals:
-                finding.restorable = not contents.parts_of(HeldImage(repository, tag, digest)).missing
+            if (digest := digest or newest.get((repository, tag), "")) and contents.journals:
+                finding.restorable = not contents.parts_of(ImageRef(repository, tag, digest)).missing
 
 
-def _held_and_used(journals: list[Journal], usage: Usage) -> dict[Reference, list[Use]]:
+def _held_and_used(journals: list[Journal], usage: Usage) -> dict[ImageRef, list[Use]]:
     """That a run took it from here shows that this registry is meant, whatever host the object gives."""
     found = {}
     for kind, repository, name, *_ in (item for journal in journals for item in journal.held().values()):
         if kind == TAG and (uses := usage.tags.get((repository, name))):
-            found[Reference(repository, name, None)] = uses
+            found[ImageRef(repository, name)] = uses
         elif kind == MANIFEST and (uses := usage.digests.get(name)):
-            found[Reference(repository, None, name)] = uses
+            found[ImageRef(repository, None, name)] = uses
     return found
 
 
-def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Iterator[tuple[HeldImage, list[Use]]]:
+def _images(inventory: Inventory, repository: Repository, usage: Usage) -> Iterator[tuple[ImageRef, list[Use]]]:
     """The tagged ones, and the others that the cluster names, with their users."""
     name, tagged = repository.name, set()
     for tag, link in sorted(repository.tags.items()):
         uses = [*(usage.of_tag(name, tag) or ()), *usage.digests.get(link.target, ())]
         tagged.add(link.target)
         users = {use.who: use for use in reversed(uses or usage.of_repository(name) or [])}
-        yield HeldImage(name, tag, link.target), sorted(users.values())
+        yield ImageRef(name, tag, link.target), sorted(users.values())
     as_layers = repository.layers.keys() & inventory.manifests.keys()
     for digest in sorted((repository.manifests.keys() | as_layers) - tagged):
         if digest in usage.digests:
-            yield HeldImage(name, None, digest), usage.digests[digest]
+            yield ImageRef(name, None, digest), usage.digests[digest]
 
 
-def _data_of(inventory: Inventory, image: HeldImage) -> set[str]:
+def _data_of(inventory: Inventory, image: ImageRef) -> set[str]:
     aliases = inventory.repositories[image.repository].anomalies.aliases
     top = aliases.get(image.digest, image.digest)
     return {aliases.get(digest, digest) for digest in closure(inventory, top, set())} - {""}
 
 
-def _is_stored(inventory: Inventory, reference: Reference) -> bool:
+def _is_stored(inventory: Inventory, reference: ImageRef) -> bool:
     if not (repository := inventory.repositories.get(reference.repository)):
         return False
     if reference.digest:

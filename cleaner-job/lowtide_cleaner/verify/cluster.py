@@ -1,5 +1,6 @@
 """One reading of the cluster, for who uses what and for what is expected."""
 
+from lowtide.image_names import ImageRef
 from lowtide.resources import CORE_WORKLOADS, Object
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.usage.reader import Reader
@@ -7,10 +8,10 @@ from lowtide_cleaner.cluster.usage.sources import Source
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.usage import Usage, Use
-from lowtide_cleaner.verify.expectations import Expectations, Reference
+from lowtide_cleaner.verify.expectations import Expectations
 
 
-def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Usage, dict[Reference, list[Use]]]:
+def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Usage, dict[ImageRef, list[Use]]]:
     expectations = Expectations(cluster.config.registry.url, cluster.profiles, inventory.repositories)
 
     def expect(source: Source, obj: Object) -> None:

@@ -6,34 +6,18 @@ A run keeps whatever might be a reference. Calling an image missing takes the op
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from lowtide.globs import glob_matcher
-from lowtide.image_names import DIGEST_PATTERN, TAG_PATTERN, is_repository
+from lowtide.image_names import ImageRef
 from lowtide.postponement import is_postponed
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
-from lowtide_cleaner.model import layout
 from lowtide_cleaner.planning.ownership import spent_references
 from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Use
 
-_REFERENCE = re.compile(
-    f"(?:docker://|oci://)?([^/]*[.:][^/]*|localhost)/([^:@]+)(?::({TAG_PATTERN}))?(?:@({DIGEST_PATTERN}))?"
-).fullmatch
 _SERVICE_SUFFIX = re.compile(r"(?:\.svc(?:\.cluster\.local)?)?(?::(?:80|443))?$|\.svc(?:\.cluster\.local)?(?=:)").sub
-
-
-class Reference(NamedTuple):
-    """It has a tag or a digest, never both."""
-
-    repository: str
-    tag: str | None
-    digest: str | None
-
-    @property
-    def name(self) -> str:
-        return layout.image_name(self.repository, self.tag, self.digest or "")
 
 
 class Expectations:
@@ -43,10 +27,10 @@ class Expectations:
         # A pattern that starts with a wildcard fits other registries' images as well.
         globs = [glob for profile in profiles for glob in profile.repositories if glob[:1].isalnum()]
         self._is_managed = glob_matcher(globs)
-        self._uses: dict[Reference, list[Use]] = defaultdict(list)
+        self._uses: dict[ImageRef, list[Use]] = defaultdict(list)
         self._importing: set[str] = set()
 
-    def references(self) -> dict[Reference, list[Use]]:
+    def references(self) -> dict[ImageRef, list[Use]]:
         return {found: uses for found, uses in self._uses.items() if found.repository not in self._importing}
 
     def see(self, kind_name: str, kinds: Sequence[Kind], obj: Object) -> None:
@@ -66,16 +50,15 @@ class Expectations:
                     if len(uses) < MAX_USERS and all(use.user != user for use in uses):
                         uses.append(Use(user, path))
 
-    def _parse(self, text: str, path: str, fails_to_pull: bool) -> Reference | None:
-        if not (match := _REFERENCE(text)) or not is_repository(match[2]):
+    def _parse(self, text: str, path: str, fails_to_pull: bool) -> ImageRef | None:
+        written = ImageRef.parse(text.removeprefix("docker://").removeprefix("oci://"))
+        if not written.host or not written.is_valid():
             return None
-        host, repository, tag, digest = match.groups()
-        is_ours = _plain(host) == self._host or self._is_managed(repository)
-        if not is_ours and not (fails_to_pull and repository in self._stored):
+        ref = written.without_host()
+        is_ours = _plain(written.host) == self._host or self._is_managed(ref.repository)
+        if not is_ours and not (fails_to_pull and ref.repository in self._stored):
             return None
-        if digest:
-            return Reference(repository, None, digest)
-        return Reference(repository, tag or "latest", None) if tag or not path.lower().endswith("url") else None
+        return ref.as_pulled() if ref.tag or ref.digest or not path.lower().endswith("url") else None
 
 
 def _is_importing(kind: Kind, obj: Object) -> bool:

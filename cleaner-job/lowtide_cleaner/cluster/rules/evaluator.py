@@ -6,16 +6,17 @@ from dataclasses import replace
 from lowtide.names import KEEP_LABEL, TTL_LABEL
 from lowtide_cleaner.cluster.rules.policies import Policies
 from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.model.labels import Labels
 from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.retention import Retention
-from lowtide_cleaner.planning.retention.evaluator import Facts
 from lowtide_cleaner.planning.retention.images import images_of, in_use
+from lowtide_cleaner.planning.retention.rules import Facts
 from lowtide_cleaner.planning.retention.slips import slips
 from lowtide_cleaner.planning.rules import Judge
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Storage
 from lowtide_cleaner.storage.history import History
-from lowtide_cleaner.storage.labels import LabelReader, Labels
+from lowtide_cleaner.storage.labels import LabelReader
 from lowtide_cleaner.storage.last_used import LastUsed
 from lowtide_cleaner.storage.records import HISTORY
 

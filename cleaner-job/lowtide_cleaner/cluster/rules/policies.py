@@ -8,6 +8,7 @@ from lowtide.kube import ApiError
 from lowtide.policies import Policy, in_force, policy_of
 from lowtide.resources import POLICIES, Object
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
+from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.planning.retention import Tally
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ class Policies:
             return list(self._kube.objects(POLICIES, self._kube.namespace))
         except ApiError as error:
             # Rights are checked first, so a kind that does not exist may answer 403.
-            if error.status not in (403, 404) or self._kube.serves(POLICIES) or self._kube.other_version(POLICIES):
+            if error.status not in (403, 404) or Discovery(self._kube).version_of(POLICIES):
                 raise
             return []
 

@@ -80,7 +80,7 @@ class Identity:
     def missing_kinds(
         self, served: ServedKinds, profiles: Sequence[Profile], affected: Sequence[str]
     ) -> Refused | None:
-        """Whether a kind or a cluster is absent that might keep images in the `affected` repositories, which lose some."""
+        """Whether a kind or a cluster is absent that might keep images in the `affected` repositories."""
         known = {kind for (_, kind), there in served.kinds.items() if there} | set(map(str, CORE_WORKLOADS))
         return missing_owners(profiles, known, affected) or (None if self._accepted.lost_kinds else self._loss(served))
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from lowtide.image_names import ImageRef
 from lowtide.policies import Policy, in_force
 from lowtide.units import first_few
+from lowtide_cleaner.model.graph import with_children, with_followers
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.layout import image_name
-from lowtide_cleaner.planning.retention.evaluator import Decision, Facts, RepositoryEvaluator
-from lowtide_cleaner.planning.retention.images import Image, in_use, with_children, with_followers
+from lowtide_cleaner.planning.retention.evaluator import RepositoryEvaluator
+from lowtide_cleaner.planning.retention.images import Image, in_use
+from lowtide_cleaner.planning.retention.rules import Decision, Facts
 from lowtide_cleaner.planning.rules import UNTAGGED, Judge, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
@@ -94,7 +96,7 @@ class Retention:
         for name, others in evaluator.outranked.items():
             self.tallies[name].outranked_by |= others
         for image, decision in decisions.items():
-            name = image_name(repository, image.tag, image.digest)
+            name = str(ImageRef(repository, image.tag, image.digest))
             for vote in evaluator.votes.get(image, ()):
                 if vote.policy:
                     self.tallies[vote.policy.name].matched += 1

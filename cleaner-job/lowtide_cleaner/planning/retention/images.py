@@ -1,13 +1,11 @@
 """The images of a repository, as policies count them, and which of them are in use."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowtide_cleaner.model.graph import follows_subject, subject_of, top_manifests, with_children
 from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.model.manifests import SIGNATURE_SUFFIXES, subject_of_tag
-from lowtide_cleaner.planning.plan import top_manifests
-from lowtide_cleaner.planning.rules import follows_subject, subject_of
 from lowtide_cleaner.planning.usage import Usage
 
 
@@ -53,7 +51,7 @@ def in_use(inventory: Inventory, repository: str, images: Sequence[Image], usage
 
 def is_orphan(inventory: Inventory, image: Image) -> bool:
     """Whether it is surely a signature or an attachment, of a subject that is surely nowhere in the store."""
-    if not image.tag or not (subject := subject_of(image.tag, image.digest)) or inventory.listing_incomplete:
+    if not image.tag or not (subject := subject_of(inventory, image.tag, image.digest)) or inventory.listing_incomplete:
         return False
     if subject in inventory.blobs or subject in inventory.unreadable:
         return False
@@ -62,29 +60,3 @@ def is_orphan(inventory: Inventory, image: Image) -> bool:
     return image.tag.endswith(SIGNATURE_SUFFIXES) or all(
         (part := inventory.manifests.get(digest)) and part.subject == subject for digest in parts
     )
-
-
-def with_children(inventory: Inventory, digests: Iterable[str]) -> set[str]:
-    return _reach(digests, lambda digest: found.children if (found := inventory.manifests.get(digest)) else ())
-
-
-def with_followers(inventory: Inventory, repository: Repository, digests: set[str]) -> set[str]:
-    """With their children and referrers. The mark then keeps those that something else needs."""
-    followers: dict[str, list[str]] = defaultdict(list)
-    for digest in repository.manifests if digests else ():
-        if manifest := inventory.manifests.get(digest):
-            followers[digest] += manifest.children
-            followers[manifest.subject].append(digest)
-    for tag, link in repository.tags.items():
-        if subject := subject_of_tag(tag):
-            followers[subject].append(link.target)
-    return _reach(digests, followers.__getitem__)
-
-
-def _reach(start: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
-    seen, pending = set(), list(start)
-    while pending:
-        if (digest := pending.pop()) not in seen:
-            seen.add(digest)
-            pending += following(digest)
-    return seen

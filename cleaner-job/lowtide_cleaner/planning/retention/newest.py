@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+from lowtide_cleaner.model.labels import Labels
 from lowtide_cleaner.planning.retention.images import Image
-from lowtide_cleaner.storage.labels import Labels
 
 Age = TypeVar("Age", int, tuple[float, int])
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pydantic.alias_generators import to_camel
 
 from lowtide.globs import glob_matcher
+from lowtide.image_names import ImageRef
 from lowtide.misspellings import readings
 from lowtide.policies import Policy
 from lowtide_cleaner.model.inventory import Inventory
-from lowtide_cleaner.model.layout import image_name
 from lowtide_cleaner.planning.retention import Retention
 
 
@@ -25,7 +25,7 @@ def slips(
         for name in filter(meant.covers, planned.to_delete):
             other.judge(inventory, inventory.repositories[name])
             if saved := sorted(planned.to_delete[name].keys() - other.to_delete.get(name, {}).keys(), key=str):
-                example = image_name(name, saved[0].tag, saved[0].digest)
+                example = str(ImageRef(name, saved[0].tag, saved[0].digest))
                 yield policy.name, f"In the policy {policy.name}, {'; '.join(hints)}. That would keep {example}."
                 break
 

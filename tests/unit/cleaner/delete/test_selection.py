@@ -16,6 +16,7 @@ from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
+from testbed.builders.inventories import Store
 from testbed.builders.random_stores import fill
 
 DIGEST = "sha256:" + "a" * 64
@@ -32,15 +33,22 @@ def planned(root, *names):
 
 
 @pytest.mark.parametrize(
-    ("name", "parsed"),
+    ("name", "found"),
     [
-        ("team/app:v1", (["team/app"], "v1", "")),
-        (f"localhost:5000/app@{DIGEST}", (["app"], None, DIGEST)),
-        (f"docker://r.example/app:v1@{DIGEST}", (["r.example/app", "app"], "v1", DIGEST)),
+        ("team/app:v1", "team/app:v1"),
+        ("localhost:5000/team/app@{}", "team/app@{}"),
+        ("docker://r.example/team/app:v1@{}", "team/app:v1"),
+        ("other/team/app:v1", None),
+        ("app:v1", None),
+        ("nginx:v1", None),
     ],
 )
-def test_only_a_host_is_dropped_from_a_name(name, parsed):
-    assert parse(name) == parsed
+def test_only_a_host_is_dropped_from_a_name(name, found):
+    store, image = Store(), images.image("app")
+    for repository in "team/app", "library/nginx":
+        store.push(f"{repository}:v1", image)
+    ref = find(store.inventory(), name.format(image.digest))
+    assert (ref and str(ref)) == (found and found.format(image.digest))
 
 
 @pytest.mark.parametrize("name", ["", "app", "host:5000/app", "app:", "app@", "app:v1@sha256:a", "a//b:v1", "app:*"])

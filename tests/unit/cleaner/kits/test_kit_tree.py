@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from lowtide_cleaner.kits.tree import Image, Kit, Tree
+from lowtide_cleaner.kits.tree import Kit, Tree, image_of
 
 
 def image(name):
-    return name and Image.parse(f"registry:5000/org/camel-k-{name}@sha256:{name}")
+    return name and image_of(f"registry:5000/org/camel-k-{name}@sha256:{name}")
 
 
 def kit(name, base=None, *, same_as=None, removable=True, created=0):
@@ -58,7 +58,7 @@ def test_a_cycle_stays_or_goes_whole():
     ],
 )
 def test_a_base_is_found_under_any_host_and_by_tag(base, same):
-    child = Kit("elsewhere", "child", "child", "1", 0, True, None, Image.parse(base))
+    child = Kit("elsewhere", "child", "child", "1", 0, True, None, image_of(base))
     assert going(kit("a"), child, used=["child"]) == ([] if same else ["a"])
 
 

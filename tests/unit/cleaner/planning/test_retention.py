@@ -3,10 +3,11 @@ import random
 import pytest
 
 from lowtide.policies import Policy
+from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG
-from lowtide_cleaner.planning.plan import closure, make_plan
+from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.retention import Retention
-from lowtide_cleaner.planning.retention.evaluator import Facts
+from lowtide_cleaner.planning.retention.rules import Facts
 from lowtide_cleaner.planning.retention.slips import slips
 from lowtide_cleaner.planning.rules import Rules
 from lowtide_cleaner.storage import survey

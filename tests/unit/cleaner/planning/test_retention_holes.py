@@ -6,7 +6,7 @@ from lowtide.policies import Policy
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.planning.plan import make_plan
 from lowtide_cleaner.planning.retention import Retention
-from lowtide_cleaner.planning.retention.evaluator import Facts
+from lowtide_cleaner.planning.retention.rules import Facts
 from lowtide_cleaner.planning.rules import Rules
 from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.labels import LabelReader
