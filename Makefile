@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
 build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
 
-.PHONY: help demo test soak bench e2e test-wheel images lint format lock tools clean
+.PHONY: help demo test test-unit soak bench e2e test-wheel images lint format roles lock tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -22,6 +22,9 @@ demo: tools ## Show a cleanup on a real API server and registry; KEEP=1 leaves t
 
 test: tools ## Run the unit and integration tests; ARGS go to pytest
 	$(BIN)/pytest -n 2 $(ARGS)
+
+test-unit: $(READY) ## Run the unit tests, which need no server; ARGS go to pytest
+	$(BIN)/pytest -n 2 tests/unit $(ARGS)
 
 soak: tools ## Run the long tests of races and crashes, and print their figures; ARGS go to pytest
 	$(BIN)/pytest --capture=no tests/soak $(ARGS)
@@ -50,6 +53,9 @@ lint: $(READY) ## Check style, types and the layers of imports
 format: $(READY) ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+
+roles: $(READY) ## Write the RBAC rules in manifests/ from the list of rights
+	$(BIN)/python -m lowtide_cleaner.install.roles manifests
 
 lock: $(READY) ## Pin pyproject.toml's dependencies in requirements/; ARGS=--upgrade takes newer ones
 	$(COMPILE) $(ARGS) pyproject.toml --extra s3 -o requirements/runtime.txt

@@ -8,48 +8,16 @@ kind: ClusterRole
 metadata:
   name: lowtide-cleaner
 rules:
-  # Finding references, in Kubernetes' own kinds but Secrets. `lowtide init` adds the other groups that it finds.
-  - apiGroups: [""]
-    resources:
-      - configmaps
-      - limitranges
-      - namespaces
-      - persistentvolumeclaims
-      - persistentvolumes
-      - pods
-      - podtemplates
-      - replicationcontrollers
-      - resourcequotas
-      - serviceaccounts
-      - services
+  # `make roles` writes these rules.
+  # Finding references. `lowtide doctor` says how to add other API groups.
+  - apiGroups: [camel.apache.org]
+    resources: [integrationkits, builds, integrations, integrationplatforms]
     verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [controllerrevisions, daemonsets, deployments, replicasets, statefulsets]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages, virtualimages, virtualdisks]
     verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [cronjobs, jobs]
-    verbs: [list, watch]
-  - apiGroups:
-      - admissionregistration.k8s.io
-      - apiregistration.k8s.io
-      - autoscaling
-      - certificates.k8s.io
-      - coordination.k8s.io
-      - flowcontrol.apiserver.k8s.io
-      - internal.apiserver.k8s.io
-      - networking.k8s.io
-      - node.k8s.io
-      - policy
-      - rbac.authorization.k8s.io
-      - resource.k8s.io
-      - scheduling.k8s.io
-      - storage.k8s.io
-      - storagemigration.k8s.io
-    resources: ["*"]
-    verbs: [list, watch]
-  # The kubevirt and camel-k profiles, whose kinds count as references even where they are not configured.
   - apiGroups: [kubevirt.io]
-    resources: [kubevirts, virtualmachineinstancereplicasets, virtualmachineinstances, virtualmachines]
+    resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancereplicasets, kubevirts]
     verbs: [list, watch]
   - apiGroups: [pool.kubevirt.io]
     resources: [virtualmachinepools]
@@ -58,46 +26,99 @@ rules:
     resources: [virtualmachinesnapshotcontents]
     verbs: [list, watch]
   - apiGroups: [cdi.kubevirt.io]
-    resources: [dataimportcrons, datavolumes, volumeimportsources]
+    resources: [datavolumes, volumeimportsources, dataimportcrons]
     verbs: [list, watch]
-  - apiGroups: [camel.apache.org]
-    resources: [builds, integrationkits, integrationplatforms, integrations]
+  - apiGroups: ['']
+    resources: [pods, replicationcontrollers, podtemplates, services, configmaps, limitranges, namespaces, persistentvolumeclaims,
+      persistentvolumes, resourcequotas, serviceaccounts]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets, controllerrevisions]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [flowcontrol.apiserver.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [internal.apiserver.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [storagemigration.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  # Lifting the scheduling gate.
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, patch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  # Postponing and resuming the profiles' objects.
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages, virtualimages, virtualdisks]
+    verbs: [get, patch]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages/status, virtualimages/status, virtualdisks/status]
+    verbs: [patch]
+  # The profiles' kinds, and the signs of their platforms' own collectors.
+  - apiGroups: ['']
+    resources: [secrets]
+    resourceNames: [dvcr-garbage-collection]
+    verbs: [get]
+  # The cluster's identity.
+  - apiGroups: ['']
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # The doctor's search for image fields that no run reads.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list]
-  # The cluster's identity.
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [kube-system]
-    verbs: [get]
-  # Resuming postponed work.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
-  # The deckhouse profile.
-  - apiGroups: [virtualization.deckhouse.io]
-    resources: [clustervirtualimages, virtualdisks, virtualimages]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [virtualization.deckhouse.io]
-    resources: [clustervirtualimages/status, virtualdisks/status, virtualimages/status]
-    verbs: [patch]
-  # This Secret exists while Deckhouse's own collector works. A Role would need d8-virtualization to exist.
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [dvcr-garbage-collection]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: lowtide-cleaner
 rules:
-  # RBAC cannot limit `create` to a name.
+  # `make roles` writes these rules.
+  # The Lease. RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -105,26 +126,24 @@ rules:
     resources: [leases]
     resourceNames: [lowtide-maintenance]
     verbs: [get, update]
+  # CleanupRuns and policies.
   - apiGroups: [lowtide.dev]
     resources: [cleanupruns]
-    verbs: [create, get, list, patch, delete]
+    verbs: [create, delete, list]
   - apiGroups: [lowtide.dev]
-    resources: [cleanupruns/status]
-    verbs: [get, patch]
+    resources: [cleanupruns/status, imagelifecyclepolicies/status]
+    verbs: [patch]
   - apiGroups: [lowtide.dev]
     resources: [imagelifecyclepolicies]
     verbs: [list]
-  - apiGroups: [lowtide.dev]
-    resources: [imagelifecyclepolicies/status]
-    verbs: [patch]
   # Finding the registry's replicas, and whether its volume can follow one to another node.
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [services]
     verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [persistentvolumeclaims]
     verbs: [get]
 ---

@@ -5,6 +5,8 @@ kind: Role
 metadata:
   name: lowtide-registry
 rules:
+  # `make roles` writes these rules.
+  # The registry's Deployment.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [registry]

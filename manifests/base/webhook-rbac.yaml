@@ -8,36 +8,40 @@ kind: ClusterRole
 metadata:
   name: lowtide-webhook
 rules:
-  # Without `create`, a deleted configuration stays deleted.
+  # `make roles` writes these rules.
+  # Lifting the scheduling gate.
+  - apiGroups: ['']
+    resources: [pods]
+    verbs: [get, list, patch, watch]
+  - apiGroups: ['']
+    resources: [events]
+    verbs: [create]
+  # Postponing and resuming the profiles' objects.
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages, virtualimages, virtualdisks]
+    verbs: [get, list, patch, watch]
+  - apiGroups: [virtualization.deckhouse.io]
+    resources: [clustervirtualimages/status, virtualimages/status, virtualdisks/status]
+    verbs: [patch]
+  # Registering itself. Without `create`, a deleted configuration stays deleted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [lowtide]
     verbs: [get, update]
-  # Lifting the scheduling gate.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
-  # The deckhouse profile.
-  - apiGroups: [virtualization.deckhouse.io]
-    resources: [clustervirtualimages, virtualdisks, virtualimages]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [virtualization.deckhouse.io]
-    resources: [clustervirtualimages/status, virtualdisks/status, virtualimages/status]
-    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: lowtide-webhook
 rules:
+  # `make roles` writes these rules.
+  # The Lease.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [lowtide-maintenance]
     verbs: [get, list, watch]
-  - apiGroups: [""]
+  # Its certificates.
+  - apiGroups: ['']
     resources: [secrets]
     resourceNames: [lowtide-webhook-tls]
     verbs: [get, update]

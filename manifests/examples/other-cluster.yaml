@@ -19,56 +19,76 @@ kind: ClusterRole
 metadata:
   name: lowtide-reader
 rules:
+  # `make roles` writes these rules.
   # The cluster's identity.
-  - apiGroups: [""]
+  - apiGroups: ['']
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
-  # Kubernetes' own kinds but Secrets. `lowtide doctor` prints the command that adds this cluster's other groups.
-  - apiGroups: [""]
-    resources:
-      - configmaps
-      - limitranges
-      - namespaces
-      - persistentvolumeclaims
-      - persistentvolumes
-      - pods
-      - podtemplates
-      - replicationcontrollers
-      - resourcequotas
-      - serviceaccounts
-      - services
+  # Finding references. `lowtide doctor` says how to add other API groups.
+  - apiGroups: ['']
+    resources: [pods, replicationcontrollers, podtemplates, services, configmaps, limitranges, namespaces, persistentvolumeclaims,
+      persistentvolumes, resourcequotas, serviceaccounts]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [controllerrevisions, daemonsets, deployments, replicasets, statefulsets]
+    resources: [deployments, replicasets, statefulsets, daemonsets, controllerrevisions]
     verbs: [list, watch]
   - apiGroups: [batch]
-    resources: [cronjobs, jobs]
+    resources: [jobs, cronjobs]
     verbs: [list, watch]
-  - apiGroups:
-      - admissionregistration.k8s.io
-      - apiregistration.k8s.io
-      - autoscaling
-      - certificates.k8s.io
-      - coordination.k8s.io
-      - flowcontrol.apiserver.k8s.io
-      - internal.apiserver.k8s.io
-      - networking.k8s.io
-      - node.k8s.io
-      - policy
-      - rbac.authorization.k8s.io
-      - resource.k8s.io
-      - scheduling.k8s.io
-      - storage.k8s.io
-      - storagemigration.k8s.io
-    resources: ["*"]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: ['*']
     verbs: [list, watch]
-  # The built-in profiles.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [certificates.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [flowcontrol.apiserver.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [internal.apiserver.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [storagemigration.k8s.io]
+    resources: ['*']
+    verbs: [list, watch]
+  - apiGroups: [camel.apache.org]
+    resources: [integrationkits, builds, integrations, integrationplatforms]
+    verbs: [list, watch]
   - apiGroups: [virtualization.deckhouse.io]
-    resources: [clustervirtualimages, virtualdisks, virtualimages]
+    resources: [clustervirtualimages, virtualimages, virtualdisks]
     verbs: [list, watch]
   - apiGroups: [kubevirt.io]
-    resources: [kubevirts, virtualmachineinstancereplicasets, virtualmachineinstances, virtualmachines]
+    resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancereplicasets, kubevirts]
     verbs: [list, watch]
   - apiGroups: [pool.kubevirt.io]
     resources: [virtualmachinepools]
@@ -77,10 +97,7 @@ rules:
     resources: [virtualmachinesnapshotcontents]
     verbs: [list, watch]
   - apiGroups: [cdi.kubevirt.io]
-    resources: [dataimportcrons, datavolumes, volumeimportsources]
-    verbs: [list, watch]
-  - apiGroups: [camel.apache.org]
-    resources: [builds, integrationkits, integrationplatforms, integrations]
+    resources: [datavolumes, volumeimportsources, dataimportcrons]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

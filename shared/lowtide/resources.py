@@ -54,6 +54,7 @@ REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
 JOBS = Resource("batch/v1", "Job", "jobs")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 CLEANUP_RUNS = Resource(names.API_VERSION, "CleanupRun", "cleanupruns")
 POLICIES = Resource(names.API_VERSION, "ImageLifecyclePolicy", "imagelifecyclepolicies")
 

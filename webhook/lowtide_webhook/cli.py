@@ -74,8 +74,8 @@ def main(
     """Postpone new image work while Lowtide cleans the registry, and resume it afterwards."""
     # Before anything imports `ssl` or makes a lock, which would otherwise block the whole worker.
     monkey.patch_all()
-    from lowtide import logs
-    from lowtide_webhook.server import serve
+    from lowtide import logs  # noqa: PLC0415
+    from lowtide_webhook.server import serve  # noqa: PLC0415
 
     logs.configure()
     parts = urlsplit(url or f"https://:{DEFAULT_PORT}")

@@ -10,12 +10,11 @@ import click
 from lowtide.units import format_bytes
 from lowtide_cleaner.cli.invocation import Invocation
 from lowtide_cleaner.cli.store import storage_at
-from lowtide_cleaner.explain.causes import sees_cluster
-from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.gc.preview import Preview, preview
-from lowtide_cleaner.gc.run import Options
+from lowtide_cleaner.gc.standalone import FixedRules, NoCluster
 from lowtide_cleaner.planning.rules import manage_nothing
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Isolation, Storage
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +25,12 @@ def look(invocation: Invocation, root: Path | None) -> tuple[Preview, Storage]:
     storage = storage_at(invocation, root)
     if root:
         options = Options.of(invocation.config.gc) if invocation.has_config else Options()
-        return preview(storage, Surroundings(manage_nothing), options), storage
-    from lowtide_cleaner.cli.wiring import check_cluster
+        found = preview(storage, NoCluster(storage), FixedRules(manage_nothing), Isolation.STOPPED, options)
+        found.sees_cluster = False
+        return found, storage
+    from lowtide_cleaner.cli import wiring
 
-    return check_cluster(storage=storage, cluster=invocation.cluster), storage
+    return wiring.check_cluster(invocation), storage
 
 
 def tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
@@ -38,8 +39,8 @@ def tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, An
         warnings.append("The store has damage, so sizes may be too small. `lowtide verify` names it.")
     if held := found.forecast.earlier:
         warnings.append(f"Another {format_bytes(held)} is held in quarantine. `lowtide restore --list` shows it.")
-    if not sees_cluster(found):
+    if not found.sees_cluster:
         warnings.append("Without a cluster, Lowtide can't see what uses an image, nor which rules apply.")
-    invocation.show(lambda: data() | {"checkedCluster": sees_cluster(found), "warnings": warnings}, text)
+    invocation.show(lambda: data() | {"checkedCluster": found.sees_cluster, "warnings": warnings}, text)
     for warning in warnings:
         log.warning("%s", warning)

@@ -8,9 +8,11 @@ import click
 
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import first_few, format_count
+from lowtide_cleaner.cli import wiring
 from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
+from lowtide_cleaner.delete.deletion import Deletion
 from lowtide_cleaner.gc.preview import Preview
-from lowtide_cleaner.report import runs as reports
+from lowtide_cleaner.report.runs import candidates_text, forecast_text, plan_json
 
 log = logging.getLogger(__name__)
 
@@ -38,22 +40,20 @@ def delete(invocation: Invocation, names: tuple[str, ...], force: bool, yes: boo
 def ask_and_delete(
     invocation: Invocation, names: Sequence[str], force: bool, yes: bool, dry_run: bool = False
 ) -> NoReturn:
-    from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
-
     deletion = Deletion(names, force)
-    found = preview_deletion(invocation, deletion)
+    found = wiring.preview_deletion(invocation, deletion)
     found.warnings += deletion.forced.values()
     for warning in found.warnings:
         log.warning("%s", warning)
     text = _describe(found)
     if dry_run:
-        invocation.show(lambda: reports.plan_json(found), lambda: text)
+        invocation.show(lambda: plan_json(found), lambda: text)
         click.get_current_context().exit()
     if not yes:
         click.echo(text, err=True)
         confirm("Delete?")
         deletion.shown = set(found.plan.items)
-    outcome = carry_out(invocation, deletion)
+    outcome = wiring.delete_named(invocation, deletion)
     if outcome.spared and not outcome.error:
         spared = f"Came into use or was pushed again, and so stays: {first_few(tuple(i.name for i in outcome.spared))}."
         outcome.error = (
@@ -64,5 +64,5 @@ def ask_and_delete(
 
 def _describe(found: Preview) -> str:
     plan, ahead = found.plan, found.forecast
-    total = f"This would remove {format_count(len(plan.candidates), 'image')}, {reports.forecast_text(plan, ahead)}"
-    return f"{reports.candidates_text(plan.candidates)}\n\n{total}" + ("" if ahead.seconds else " It cannot be undone.")
+    total = f"This would remove {format_count(len(plan.candidates), 'image')}, {forecast_text(plan, ahead)}"
+    return f"{candidates_text(plan.candidates)}\n\n{total}" + ("" if ahead.seconds else " It cannot be undone.")

@@ -10,7 +10,7 @@ from lowtide_cleaner.cli.store import root_option
 from lowtide_cleaner.explain.listing import Listing
 from lowtide_cleaner.explain.names import select
 from lowtide_cleaner.explain.space import GROUPINGS, measure
-from lowtide_cleaner.report import explain as reports
+from lowtide_cleaner.report.explain import du_json, du_text
 
 
 @click.command()
@@ -27,4 +27,4 @@ def du(invocation: Invocation, repositories: tuple[str, ...], by: str, root: Pat
     found, storage = look(invocation, root)
     chosen = select(found.inventory, repositories)
     space = measure(Listing(found, storage), by, chosen)
-    tell(invocation, found, lambda: reports.du_json(space), lambda: reports.du_text(space))
+    tell(invocation, found, lambda: du_json(space), lambda: du_text(space))

@@ -9,12 +9,13 @@ from lowtide.errors import Reason, Refused
 from lowtide.units import format_bytes
 from lowtide_cleaner import cli
 from lowtide_cleaner.cli import gc as lowtide_gc
+from lowtide_cleaner.cli import wiring
 from lowtide_cleaner.cli.delete import ask_and_delete, force_option, yes_option
 from lowtide_cleaner.cli.invocation import Duration, Group, Invocation, common_options, pass_invocation
 from lowtide_cleaner.explain.listing import ListedImage, list_images
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.report import explain as reports
-from lowtide_cleaner.report.runs import table
+from lowtide_cleaner.report.explain import ls_json
+from lowtide_cleaner.report.text import table
 
 _KINDS = {"cvi": "ClusterVirtualImage", "vi": "VirtualImage"}
 Command = Callable[..., Any]
@@ -56,7 +57,7 @@ def ls(invocation: Invocation, kind: str, name: str | None, every: bool, namespa
     if name and every:
         raise click.UsageError("Give either a name or --all.")
     found = _images(invocation, kind, name, None if all_namespaces else namespace)
-    invocation.show(lambda: reports.ls_json(found), lambda: _table(found))
+    invocation.show(lambda: ls_json(found), lambda: _table(found))
 
 
 @main.command()
@@ -107,19 +108,15 @@ def auto_cleanup(invocation: Invocation, timeout: float | None) -> None:
 @pass_invocation
 def run(invocation: Invocation) -> None:
     """Free what no tag leads to. Every tagged image stays."""
-    from lowtide_cleaner.delete.deletion import delete_untagged
-
-    invocation.conclude(delete_untagged(invocation))
+    invocation.conclude(wiring.delete_untagged(invocation))
 
 
 def _images(invocation: Invocation, kind: str, name: str | None, namespace: str | None) -> list[ListedImage]:
     """By owner and not by repository, as the platform cuts long names short. Signatures follow their images."""
-    from lowtide_cleaner.cli.wiring import check_cluster
-
     storage, namespace = invocation.storage, namespace if kind == "vi" else None
     found = [
         image
-        for image in list_images(check_cluster(invocation.cluster, storage), storage)
+        for image in list_images(wiring.check_cluster(invocation), storage)
         if (owner := image.owner)
         and owner.kind == _KINDS[kind]
         and namespace in (None, owner.namespace)

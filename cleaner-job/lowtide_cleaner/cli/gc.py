@@ -14,14 +14,17 @@ from lowtide.errors import EXIT_DAMAGE
 from lowtide.urls import registry_url
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, pass_invocation
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.planner import Options
+from lowtide_cleaner.gc.ports import Barrier
 from lowtide_cleaner.gc.preview import Preview, preview
-from lowtide_cleaner.gc.run import Options, Run
+from lowtide_cleaner.gc.run import Run
+from lowtide_cleaner.gc.standalone import FixedRules, NoCluster, RunningRegistry, StoppedRegistry
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import delete_untagged as untagged_rule
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.quarantine.forecast import forecast
-from lowtide_cleaner.report import runs as reports
+from lowtide_cleaner.report.runs import plan_json, plan_text, policies_json, policies_text
+from lowtide_cleaner.report.text import paragraphs
 from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Storage, records
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
@@ -51,12 +54,12 @@ def gc() -> None:
 def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
     from lowtide.policies import policies_in, read_policy_file
-    from lowtide_cleaner.cli.wiring import check_cluster
+    from lowtide_cleaner.cli import wiring
 
     objects = [*sent, *(obj for path in policies for obj in read_policy_file(path))]
     storage = invocation.storage
     previewed = policies_in(invocation.kube.namespace, objects)
-    found = check_cluster(invocation.cluster, storage, previewed, sum_by_kind=True)
+    found = wiring.check_cluster(invocation, previewed, sum_by_kind=True)
     if html:
         from lowtide_cleaner.report.page import write_page
 
@@ -81,18 +84,15 @@ def auto_cleanup(
     allow_no_repositories: bool,
 ) -> None:
     """Take the Lease, remove what the cluster does not use, and free the space."""
-    from lowtide_cleaner.cli.wiring import clean
-    from lowtide_cleaner.cluster.usage.identity import Accepted
-    from lowtide_cleaner.storage.opening import open_registry
+    from lowtide_cleaner.cli import wiring
 
     if max_delete_percent is not None:
         # It passes the range check, and would then pass the brake.
         if math.isnan(max_delete_percent):
             raise click.BadParameter("must be a number from 0 to 100", param_hint="--max-delete-percent")
         invocation.config = invocation.config.with_gc(max_delete_percent=max_delete_percent)
-    storage, registry = invocation.storage, open_registry(invocation.config.registry)
     options = replace(Options.of(invocation.config.gc), allow_no_repositories=allow_no_repositories)
-    invocation.conclude(clean(invocation.cluster, storage, registry, options, Accepted(adopt, forget_kinds)))
+    invocation.conclude(wiring.clean_up(invocation, options, adopt, forget_kinds))
 
 
 @gc.command()
@@ -131,34 +131,34 @@ def run(
         min_age=options.min_age if min_age is None else min_age,
         settle=options.settle if settle is None else settle,
         allow_no_repositories=allow_no_repositories,
-        offline=offline,
     )
-    judge = untagged_rule if delete_untagged else manage_nothing
+    usage, rules = NoCluster(storage), FixedRules(untagged_rule if delete_untagged else manage_nothing)
     if delete_untagged and storage.read(records.CLUSTER):
         log.warning("A cluster uses this store, and `gc run` can't see what it refers to by digest")
 
     def ask(plan: Plan) -> None:
-        click.echo(reports.plan_text(plan, forecast(storage, [], [], plan, options.undo_window, False)), err=True)
+        click.echo(plan_text(plan, forecast(storage, [], [], plan, options.undo_window, False)), err=True)
         confirm("Go ahead?")
 
-    surroundings = Surroundings(judge, confirm=None if yes else ask)
-    if url:
-        from lowtide_cleaner.storage.opening import open_registry
-
-        try:
-            registry = open_registry(invocation.config.registry, registry_url(url))
-        except ValueError as error:
-            raise click.BadParameter(str(error), param_hint="--registry-url") from None
-        surroundings = Surroundings(judge, registry.url, registry.has_blob, None if yes else ask)
+    barrier = _running(invocation, url) if url else StoppedRegistry()
     if dry_run:
-        _show(invocation, preview(storage, surroundings, options))
+        _show(invocation, preview(storage, usage, rules, barrier.isolation, options))
     outcome = Outcome()
     with (
         interrupts.armed(invocation.config.gc.timeout if invocation.has_config else defaults.TIMEOUT),
         outcome.catching(),
     ):
-        Run(storage, surroundings, options, outcome).execute()
+        Run(storage, usage, rules, barrier, options, outcome, None if yes else ask).execute()
     invocation.conclude(outcome)
+
+
+def _running(invocation: Invocation, url: str) -> Barrier:
+    from lowtide_cleaner.registry.opening import open_registry
+
+    try:
+        return RunningRegistry(open_registry(invocation.config.registry, registry_url(url)))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--registry-url") from None
 
 
 def _storage(invocation: Invocation, root: Path | None, registry_config: Path | None) -> Storage:
@@ -174,12 +174,12 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:
-    policies = {"policies": reports.policies_json(found.policies)} if found.policies else {}
+    policies = {"policies": policies_json(found.policies)} if found.policies else {}
     texts = (
-        reports.policies_text(found.policies),
-        reports.plan_text(found.plan, found.forecast, found.capacity, found.kept_by),
+        policies_text(found.policies),
+        plan_text(found.plan, found.forecast, found.capacity, found.kept_by),
     )
-    invocation.show(lambda: reports.plan_json(found) | policies, lambda: "\n\n".join(filter(None, texts)))
+    invocation.show(lambda: plan_json(found) | policies, lambda: paragraphs(*texts))
     _finish(found)
 
 

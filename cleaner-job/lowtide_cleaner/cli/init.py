@@ -6,17 +6,22 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
 from lowtide import logs
+from lowtide.documents import MAX_DOCUMENT_BYTES
 from lowtide.errors import ConfigError
+from lowtide.kube import Kube
+from lowtide.profiles import builtin_names, load_profiles
+from lowtide.schedule import check_zone, next_run
 from lowtide.urls import registry_url
 from lowtide_cleaner.cli.invocation import Invocation, pass_invocation
-
-if TYPE_CHECKING:
-    from lowtide_cleaner.install.site import Options, Site
+from lowtide_cleaner.install import additions, overlay
+from lowtide_cleaner.install.discovery import read_cluster, survey
+from lowtide_cleaner.install.folder import Folder
+from lowtide_cleaner.install.site import Options, Site
 
 _NAME = "[a-z0-9][-a-z0-9.]*"
 _SECRET_KEY = rf"{_NAME}(:[-.\w]+)?"
@@ -120,12 +125,6 @@ def init(
 
     It changes nothing in the cluster. Apply the result with: kubectl apply -k DIR
     """
-    from lowtide.documents import MAX_DOCUMENT_BYTES
-    from lowtide.kube import Kube
-    from lowtide_cleaner.install import additions, overlay
-    from lowtide_cleaner.install.discovery import read_cluster, survey
-    from lowtide_cleaner.install.folder import Folder
-    from lowtide_cleaner.install.site import Options
 
     given = registry_config.read(MAX_DOCUMENT_BYTES + 1) if registry_config else None
     if given and len(given) > MAX_DOCUMENT_BYTES:
@@ -140,10 +139,9 @@ def init(
     cluster = read_cluster(kube, namespace, name)
     site = survey(cluster, options)
     config = additions.with_references(overlay.config_for(site, options, earlier), options, kube, cluster.lookup)
-    shipped = overlay.shipped_manifests()
-    site = replace(site, additions=additions.needed_by(config, folder, kube, shipped))
+    site = replace(site, additions=additions.needed_by(config, folder, kube))
     text = earlier_text if config == earlier else overlay.config_text(config)
-    target.write(overlay.render(site, options, text, shipped, _command_line()))
+    target.write(overlay.render(site, options, text, overlay.shipped_manifests(), _command_line()))
 
     found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}
@@ -161,9 +159,7 @@ def init(
     )
 
 
-def _check(options: "Options") -> None:
-    from lowtide.profiles import builtin_names
-    from lowtide.schedule import check_zone, next_run
+def _check(options: Options) -> None:
 
     check_zone(options.time_zone)
     if options.schedule is not None and next_run(options.schedule, options.time_zone, time.time()) is None:
@@ -172,14 +168,13 @@ def _check(options: "Options") -> None:
         raise ConfigError(f"Unknown profile {unknown[0]!r}. Give a built-in one: {', '.join(builtin_names())}.")
 
 
-def _timing(options: "Options") -> str:
+def _timing(options: Options) -> str:
     if not options.schedule:
         return "none, so the CronJob is suspended; give --schedule to set one"
     return f"{options.schedule} ({options.time_zone or 'in the time zone of the control plane, most often UTC'})"
 
 
-def _notes(site: "Site", options: "Options", profiles: list[str]) -> list[str]:
-    from lowtide.profiles import builtin_names, load_profiles
+def _notes(site: Site, options: Options, profiles: list[str]) -> list[str]:
 
     notes = [*site.notes, *site.additions.notes]
     if missing := [name for name in site.profiles if name not in profiles]:
@@ -194,7 +189,7 @@ def _notes(site: "Site", options: "Options", profiles: list[str]) -> list[str]:
     return notes
 
 
-def _steps(options: "Options", folder: Path, context: str | None) -> list[str]:
+def _steps(options: Options, folder: Path, context: str | None) -> list[str]:
     where = ["--context", context] if context else []
     ours = ["lowtide", *where, "-n", options.namespace]
     steps = [

@@ -17,7 +17,10 @@ from lowtide import logs
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import parse_duration
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.report import runs as reports
+from lowtide_cleaner.operate.frames import frame_stdout
+from lowtide_cleaner.operate.steps import State, Step, names_in
+from lowtide_cleaner.report.runs import outcome_json, outcome_text
+from lowtide_cleaner.storage import Storage
 
 if TYPE_CHECKING:
     from lowtide.config import Config
@@ -25,8 +28,6 @@ if TYPE_CHECKING:
     from lowtide.profiles import Profile
     from lowtide.resources import Object
     from lowtide_cleaner.cluster.cluster import Cluster
-    from lowtide_cleaner.operate.steps import Step
-    from lowtide_cleaner.storage import Storage
 
 log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -100,7 +101,7 @@ class Invocation:
         return Cluster(profiles=self.profiles, config=self.config, kube=self.kube)
 
     @cached_property
-    def storage(self) -> "Storage":
+    def storage(self) -> Storage:
         from lowtide_cleaner.storage.opening import open_storage
 
         return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
@@ -114,18 +115,15 @@ class Invocation:
     def conclude(self, outcome: Outcome) -> NoReturn:
         """Reports a run, and exits with its code."""
         if outcome.error:
-            _tell(outcome.error)
+            tell_error(outcome.error)
         if logs.wants_json() and self.output == "text":
             _log_outcome(outcome)
         else:
-            self.show(
-                lambda: reports.outcome_json(outcome), lambda: "" if outcome.error else reports.outcome_text(outcome)
-            )
+            self.show(lambda: outcome_json(outcome), lambda: "" if outcome.error else outcome_text(outcome))
         sys.exit(outcome.exit_code)
 
-    def report(self, steps: "Iterable[Step]", well: str, if_skipped: str, if_failed: str) -> NoReturn:
+    def report(self, steps: Iterable[Step], well: str, if_skipped: str, if_failed: str) -> NoReturn:
         """Prints each step as it ends, and sums them up. The last two texts are followed by the steps' names."""
-        from lowtide_cleaner.operate.steps import State, names_in
 
         ended = []
         for step in steps:
@@ -140,7 +138,7 @@ class Invocation:
 
     def fail(self, error: LowtideError) -> NoReturn:
         outcome = Outcome(error=error)
-        _tell(error)
+        tell_error(error)
         self.show(lambda: {"result": outcome.result, "reason": outcome.reason, "message": outcome.message}, str)
         sys.exit(error.exit_code)
 
@@ -153,8 +151,6 @@ class Group(click.Group):
 
     def main(self, *args: Any, **options: Any) -> Any:
         if logs.in_one_off_job():
-            from lowtide_cleaner.operate.frames import frame_stdout
-
             frame_stdout()
         return super().main(*args, **options)
 
@@ -224,11 +220,11 @@ def print_result(result: str | bytes, nl: bool = True) -> None:
     except OSError as error:
         # Python would try the buffered rest again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _tell(LowtideError(f"Cannot write the result to standard output: {error.strerror}. Send it elsewhere."))
+        tell_error(LowtideError(f"Cannot write the result to standard output: {error.strerror}. Send it elsewhere."))
         sys.exit(1)
 
 
-def _tell(error: LowtideError) -> None:
+def tell_error(error: LowtideError) -> None:
     label = f"Refused ({error.reason})" if isinstance(error, Refused) else "Error"
     if logs.wants_json():
         log.error("%s: %s", label, error)

@@ -1,17 +1,21 @@
 """`lowtide kits prune`."""
 
 import logging
+from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
-from lowtide.errors import LowtideError
+from lowtide.errors import ConfigError, LowtideError, Reason
 from lowtide.profiles import Kits, builtin_names, load_profiles
 from lowtide.units import format_count
-from lowtide_cleaner.cli.invocation import Invocation, _tell, common_options, confirm, pass_invocation
-from lowtide_cleaner.kits import images
+from lowtide_cleaner.cli import wiring
+from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation, tell_error
+from lowtide_cleaner.delete.deletion import Deletion
+from lowtide_cleaner.gc.preflight import check_reachable
 from lowtide_cleaner.kits.pruning import Pruning, stopped
 from lowtide_cleaner.operate.install import NotInstalled
+from lowtide_cleaner.registry.opening import open_registry
 from lowtide_cleaner.report.kits import Report
 
 log = logging.getLogger(__name__)
@@ -67,7 +71,7 @@ def _sections(invocation: Invocation) -> list[Kits]:
 
 def _carry_out(invocation: Invocation, report: Report, yes: bool) -> None:
     if report.remove_images:
-        images.check_access(invocation, report.planned_images)
+        _check_access(invocation, report.planned_images)
     if not yes:
         click.echo(report.tree_text(), err=True)
         report.tree_shown = True
@@ -76,14 +80,32 @@ def _carry_out(invocation: Invocation, report: Report, yes: bool) -> None:
     for pruning in report.prunings:
         pruning.execute()
     if report.remove_images and report.images_left:
-        report.run, report.still_stored = images.remove(invocation, list(report.images_left))
-        if report.run.error:
-            raise report.run.error
+        _remove_images(invocation, report)
+
+
+def _check_access(invocation: Invocation, images: Sequence[str]) -> None:
+    """Before any kit goes, as only the kits say which images are theirs."""
+    if not invocation.has_config:
+        raise ConfigError(
+            "--remove-images needs the registry's storage. "
+            "Run `lowtide job -- kits prune --remove-images --yes`, or give --config."
+        )
+    wiring.preview_deletion(invocation, Deletion(images, skip=True), as_if_unused=True)
+    check_reachable(open_registry(invocation.config.registry))
+
+
+def _remove_images(invocation: Invocation, report: Report) -> None:
+    deletion = Deletion(list(report.images_left), skip=True)
+    report.run = outcome = wiring.delete_named(invocation, deletion)
+    if outcome.error:
+        raise outcome.error
+    left = {name: str(why) for name, why in deletion.skipped.items() if why.reason != Reason.IMAGE_NOT_FOUND}
+    report.still_stored = left | {image.name: f"{image.name} came into use." for image in outcome.spared}
 
 
 def _conclude(invocation: Invocation, report: Report) -> NoReturn:
     if report.error:
         report.error = stopped(report.error, len(report.deleted))
-        _tell(report.error)
+        tell_error(report.error)
     invocation.show(report.json, report.text)
     click.get_current_context().exit(report.outcome.exit_code)

@@ -9,7 +9,7 @@ from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invo
 from lowtide_cleaner.cli.store import root_option
 from lowtide_cleaner.explain.listing import list_images
 from lowtide_cleaner.explain.names import select
-from lowtide_cleaner.report import explain as reports
+from lowtide_cleaner.report.explain import ls_json, ls_text
 
 
 @click.command()
@@ -25,4 +25,4 @@ def ls(invocation: Invocation, repositories: tuple[str, ...], root: Path | None)
     found, storage = look(invocation, root)
     chosen = select(found.inventory, repositories)
     images = [image for image in list_images(found, storage) if image.repository in chosen]
-    tell(invocation, found, lambda: reports.ls_json(images), lambda: reports.ls_text(images))
+    tell(invocation, found, lambda: ls_json(images), lambda: ls_text(images))

@@ -13,7 +13,7 @@ from lowtide_cleaner.quarantine import expiry
 from lowtide_cleaner.quarantine.contents import QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
-from lowtide_cleaner.report import quarantine as reports
+from lowtide_cleaner.report.quarantine import listing, listing_text, restoration_json, restoration_text
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ def restore(invocation: Invocation, wanted: tuple[str, ...], only_list: bool, ro
         raise click.UsageError("Give either --list, or the runs or images to restore.")
     storage, outcome, gc = storage_at(invocation, root), Outcome(), invocation.config.gc
     if only_list:
-        found = reports.listing(QuarantineContents(storage, Journal.find_all(storage)), gc.undo_window)
-        invocation.show(lambda: found, lambda: reports.listing_text(found))
+        found = listing(QuarantineContents(storage, Journal.find_all(storage)), gc.undo_window)
+        invocation.show(lambda: found, lambda: listing_text(found))
         if found["runs"] and gc.undo_window == AUTO and expiry.excess_of(storage, 0) > 0:
             log.warning("%s, so the next run frees the oldest of these before their time", expiry.TOO_FULL)
         return
     with storage.lock(f"{outcome.holder} (restore)") as guard:
         done = Quarantines(storage, outcome, guard).restore(wanted)
-    invocation.show(lambda: reports.restoration_json(done, gc), lambda: reports.restoration_text(done, gc))
+    invocation.show(lambda: restoration_json(done, gc), lambda: restoration_text(done, gc))

@@ -5,7 +5,8 @@ import logging
 import click
 
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
-from lowtide_cleaner.operate.status import read_status, status_text
+from lowtide_cleaner.operate.status import read_status
+from lowtide_cleaner.report.status import status_text
 
 log = logging.getLogger(__name__)
 

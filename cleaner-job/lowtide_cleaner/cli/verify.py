@@ -8,7 +8,7 @@ import click
 from lowtide.errors import EXIT_DAMAGE
 from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
 from lowtide_cleaner.cli.store import root_option, storage_at
-from lowtide_cleaner.report import verify as reports
+from lowtide_cleaner.report.verify import findings_json, findings_text
 from lowtide_cleaner.verify.check import ReadCluster, Verification, no_cluster
 
 
@@ -27,5 +27,5 @@ def verify(invocation: Invocation, repositories: tuple[str, ...], deep: bool, ro
 
         read = partial(read_cluster, invocation.cluster)
     found = Verification(storage, read, repositories, deep).execute()
-    invocation.show(lambda: reports.findings_json(found, not root), lambda: reports.findings_text(found, not root))
+    invocation.show(lambda: findings_json(found, not root), lambda: findings_text(found, not root))
     click.get_current_context().exit(EXIT_DAMAGE if found.is_damaged else 0)

@@ -10,7 +10,7 @@ from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invo
 from lowtide_cleaner.cli.store import root_option
 from lowtide_cleaner.explain.causes import Causes
 from lowtide_cleaner.explain.names import find
-from lowtide_cleaner.report import explain as reports
+from lowtide_cleaner.report.explain import why_json, why_text
 
 
 @click.command()
@@ -31,4 +31,4 @@ def why(invocation: Invocation, image: str, root: Path | None) -> None:
         if not found.forecast.earlier:
             raise
         raise ConfigError(f"{error} If a run has removed it, `lowtide restore --list` may still show it.") from None
-    tell(invocation, found, lambda: reports.why_json(answers), lambda: reports.why_text(answers))
+    tell(invocation, found, lambda: why_json(answers), lambda: why_text(answers))

@@ -9,6 +9,7 @@ from lowtide.errors import Reason, Refused
 from lowtide.expressions import ExpressionError
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
+from lowtide_cleaner.storage import Isolation
 
 
 @contextmanager
@@ -25,6 +26,10 @@ class Cluster:
     kube: Kube
     config: Config
     profiles: list[Profile]
+
+    @property
+    def isolation(self) -> Isolation:
+        return Isolation.READ_ONLY if self.config.gc.mode == "ReadOnly" else Isolation.ONLINE
 
     def other_collector(self) -> Refused | None:
         for profile in self.profiles:

@@ -15,7 +15,7 @@ from lowtide_cleaner.model.inventory import Damage, Repository
 from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG, Key
 from lowtide_cleaner.planning.mark import Deletable, Kept, damage_of, mark, mark_repository
 from lowtide_cleaner.planning.plan import Candidate
-from lowtide_cleaner.planning.rules import Verdict, manage_nothing
+from lowtide_cleaner.planning.rules import Verdict
 from lowtide_cleaner.planning.usage import Use
 
 
@@ -55,10 +55,6 @@ class Answer(NamedTuple):
     @property
     def goes(self) -> bool:
         return self.chain[-1].cause is Cause.GARBAGE
-
-
-def sees_cluster(found: Preview) -> bool:
-    return found.rules.judge is not manage_nothing
 
 
 class Causes:
@@ -175,7 +171,7 @@ class Causes:
     def _not_deletable(self, name: ImageRef, verdict: Verdict | None) -> Step:
         repository, (kind, _, key) = self.inventory.repositories[name.repository], self._key(name)
         if kind != LAYER:
-            if not sees_cluster(self._found):
+            if not self._found.sees_cluster:
                 return Step(Cause.UNMANAGED, "without a cluster, no rule applies")
             if not verdict:
                 return Step(Cause.UNMANAGED, "no profile or policy manages its repository")

@@ -10,7 +10,7 @@ from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.model.graph import closure, subject_of
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.usage import Owner, Use
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Catalog
 
 OWNER, USERS = "owner", "users"
 
@@ -53,7 +53,7 @@ class ListedImage(NamedTuple):
 
 
 class Listing:
-    def __init__(self, found: Preview, storage: Storage) -> None:
+    def __init__(self, found: Preview, storage: Catalog) -> None:
         self.found, inventory = found, found.inventory
         # What can't be measured is noted in an inventory, and the preview's must stay as the plan saw it.
         self.sizes = {digest: stat.size for digest, stat in storage.stat_blobs(inventory.blobs, Inventory()).items()}
@@ -91,7 +91,7 @@ class Listing:
         )
 
 
-def list_images(found: Preview, storage: Storage) -> list[ListedImage]:
+def list_images(found: Preview, storage: Catalog) -> list[ListedImage]:
     """By repository, tags first."""
     return Listing(found, storage).images
 

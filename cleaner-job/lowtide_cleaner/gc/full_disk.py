@@ -10,23 +10,16 @@ from lowtide_cleaner.model.layout import TAG, UPLOAD, Item
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.storage import Room, Storage, survey
+from lowtide_cleaner.storage import Catalog, Files, survey
+from lowtide_cleaner.storage.room import LEAST, Room
 
-# The lock, the canary, the cluster's identity and a run's folders and records, each in a block of its own.
-LEAST = Room(bytes=128 << 10, inodes=20)
 # The next run takes its lock before it measures the room, so the least would not do.
 _ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 # In the compressed journal and in the quarantine's folder together, with a margin.
 _BYTES_PER_ITEM = 100
 
 
-def is_nearly_full(storage: Storage, size: int = 0, items: int = 0) -> bool:
-    """Whether there is too little room for a run, with that much to spare. An item takes a folder and a file."""
-    room = storage.room()
-    return room is not None and (room.bytes < LEAST.bytes + size or room.inodes < LEAST.inodes + 2 * items)
-
-
-def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
+def abandoned_uploads(storage: Catalog, cutoff: int) -> Plan:
     """All that needs no journal: no image holds an upload, and a client that comes back to one gets an error."""
     plan = Plan()
     for repository in survey.scan(storage).repositories.values():
@@ -38,8 +31,8 @@ def abandoned_uploads(storage: Storage, cutoff: int) -> Plan:
     return plan
 
 
-def storage_full(storage: Storage, freed: int, held: int = 0) -> Refused:
-    room = storage.room() or Room(0, 0)
+def storage_full(storage: Files, freed: int, held: int = 0) -> Refused:
+    room = storage.room()
     lacks = [format_bytes(_ASKED.bytes - room.bytes)] if room.bytes < _ASKED.bytes else []
     if room.inodes < _ASKED.inodes:
         lacks.append(format_count(_ASKED.inodes - room.inodes, "inode"))
@@ -54,9 +47,9 @@ def storage_full(storage: Storage, freed: int, held: int = 0) -> Refused:
     )
 
 
-def part_that_fits(plan: Plan, inventory: Inventory, usage: Usage, room: Room | None) -> Plan:
+def part_that_fits(plan: Plan, inventory: Inventory, usage: Usage, room: Room) -> Plan:
     """The plan, or as much of it as a journal has room for, largest first."""
-    if room is None or len(plan.items) <= (most := (room.bytes - LEAST.bytes // 2) // _BYTES_PER_ITEM):
+    if len(plan.items) <= (most := max(room.bytes - LEAST.bytes // 2, 0) // _BYTES_PER_ITEM):
         return plan
     by_name: dict[str, list[Item]] = {}
     for item in plan.items:

@@ -9,11 +9,11 @@ from lowtide_cleaner.model.graph import closure
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, Item, Key
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Catalog
 
 
 def check_before_purge(
-    storage: Storage, inventory: Inventory, usage: Usage, to_delete: Collection[Item]
+    storage: Catalog, inventory: Inventory, usage: Usage, to_delete: Collection[Item]
 ) -> list[Damage]:
     """Fails if an image that stays needs something that goes. Returns what such images lack for other reasons.
 

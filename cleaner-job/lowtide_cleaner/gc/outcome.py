@@ -2,20 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from lowtide import logs
 from lowtide.errors import EXIT_DAMAGE, LowtideError, Refused
 from lowtide.units import first_few, format_bytes, format_count, format_time
-from lowtide_cleaner.model.inventory import Damage
 from lowtide_cleaner.planning.plan import Candidate
+from lowtide_cleaner.quarantine.ledger import Ledger
 from lowtide_cleaner.storage import Capacity
-
-if TYPE_CHECKING:
-    from lowtide_cleaner.quarantine.contents import HeldImage
 
 
 def purge_command() -> str:
@@ -27,28 +23,20 @@ def _new_name() -> str:
 
 
 @dataclass
-class Outcome:
+class Outcome(Ledger):
     # Of the run's folder in storage, and of its CleanupRun.
     run: str = field(default_factory=_new_name)
     error: LowtideError | None = None
     removed: list[Candidate] = field(default_factory=list)
     # Planned to go, but needed after all.
     spared: list[Candidate] = field(default_factory=list)
-    # What earlier runs had removed, and this one brought back.
-    restored: list["HeldImage"] = field(default_factory=list)
-    freed: int = 0
-    # By all runs, and when the last of it is due.
-    held: int = 0
-    held_until: float = 0.0
     # Whether the journal had room for only part of the plan.
     partial: bool = False
     window_seconds: float = 0.0
-    damage: list[Damage] = field(default_factory=list)
+    # Whether it got the lock in storage, and so knows that every other run is dead.
+    had_lock: bool = False
     unknown: list[str] = field(default_factory=list)
     capacity: Capacity | None = None
-
-    def note_damage(self, damage: Iterable[Damage]) -> None:
-        self.damage = list(dict.fromkeys([*self.damage, *damage]))
 
     @contextmanager
     def catching(self) -> Iterator[None]:

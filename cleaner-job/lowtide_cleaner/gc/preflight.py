@@ -1,62 +1,76 @@
-"""The preflight: is this the registry that serves this storage, and does it notice when a blob goes?"""
+"""The preflight: is this the registry that serves this storage, and does it notice when a blob goes?
+
+It writes a small blob, the canary, into the storage, has every replica see it, removes it and asks again.
+"""
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.layout import LAYER
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Files, Storage
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.registry.client import Registry
 
 REPOSITORY = "lowtide-canary"
 # Behind one address there may be several replicas. With two, 24 tries miss one less than once in a million.
 TRIES = 24
-
-# Asks one replica, or the registry's address, whether it has a blob in a repository.
-Ask = Callable[[str, str], bool]
-
-
-class Canary:
-    def __init__(self, storage: Storage, url: str) -> None:
-        self._storage, self._url = storage, url
-        self._content = b"lowtide canary " + os.urandom(16).hex().encode()
-        self.digest = _digest(self._content)
-
-    def is_cached(self, askers: Sequence[Ask]) -> bool:
-        """Writes it, has everyone see it, removes it and asks again."""
-        if askers[0](REPOSITORY, _digest(os.urandom(16))):
-            raise Refused(
-                Reason.WRONG_REGISTRY,
-                f"{self._url} claims a blob that does not exist, or redirects. Give the registry's own address.",
-            )
-        try:
-            # The link first, as it is how the next run finds the blob if this one dies.
-            self._storage.write(layout.file_of(LAYER, REPOSITORY, self.digest), self.digest.encode())
-            self._storage.write(layout.blob_file(self.digest), self._content)
-            seen = all(ask(REPOSITORY, self.digest) for ask in askers)
-        finally:
-            _remove(self._storage, self.digest)
-        if not seen:
-            raise Refused(
-                Reason.WRONG_REGISTRY,
-                f"The registry at {self._url} does not see a blob written to {self._storage.location}. "
-                "Point the URL and the storage at the same registry.",
-            )
-        return any(ask(REPOSITORY, self.digest) for ask in askers)
+OR_SET_WORKLOAD = " Or set registry.workload, so that each run restarts it."
+_NO_BLOB = "sha256:" + "0" * 64
 
 
-def caching(url: str, other_fix: str = "") -> Refused:
-    return Refused(
-        Reason.REGISTRY_CACHES,
-        f"The registry at {url} caches blob descriptors, so after a sweep it would accept pushes that lack their "
-        "layers. Remove storage.cache.blobdescriptor from its config (or set "
-        f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.{other_fix}',
-    )
+def check_registry(
+    storage: Files, registry: "Registry", addresses: Sequence[str] = (), may_cache: bool = False, other_fix: str = ""
+) -> str:
+    """Refuses, or returns the digest of the removed canary if the registry still has it in its cache."""
+    content, replicas = b"lowtide canary " + os.urandom(16).hex().encode(), each_replica(registry, addresses)
+    digest = _digest(content)
+    if registry.has_blob(REPOSITORY, _digest(os.urandom(16))):
+        raise Refused(
+            Reason.WRONG_REGISTRY,
+            f"{registry.url} claims a blob that does not exist, or redirects. Give the registry's own address.",
+        )
+    try:
+        # The link first, as it is how the next run finds the blob if this one dies.
+        storage.write(layout.file_of(LAYER, REPOSITORY, digest), digest.encode())
+        storage.write(layout.blob_file(digest), content)
+        seen = all(replica.has_blob(REPOSITORY, digest) for replica in replicas)
+    finally:
+        _remove(storage, digest)
+    if not seen:
+        raise Refused(
+            Reason.WRONG_REGISTRY,
+            f"The registry at {registry.url} does not see a blob written to {storage.location}. "
+            "Point the URL and the storage at the same registry.",
+        )
+    if not any(replica.has_blob(REPOSITORY, digest) for replica in replicas):
+        return ""
+    if not may_cache:
+        raise Refused(
+            Reason.REGISTRY_CACHES,
+            f"The registry at {registry.url} caches blob descriptors, so after a sweep it would accept pushes that "
+            "lack their layers. Remove storage.cache.blobdescriptor from its config (or set "
+            f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.{other_fix}',
+        )
+    return digest
 
 
-def remove_leftovers(storage: Storage) -> None:
+def check_reachable(registry: "Registry") -> None:
+    """As much of it as needs no storage."""
+    registry.has_blob(REPOSITORY, _NO_BLOB)
+
+
+def each_replica(registry: "Registry", addresses: Sequence[str]) -> list["Registry"]:
+    """Where their `addresses` are not known, the registry's own many times over."""
+    return [registry, *map(registry.at, addresses)] if addresses else [registry] * TRIES
+
+
+def remove_canaries(storage: Storage) -> None:
     """Of a run that died in its preflight."""
     links = f"{layout.REPOSITORIES}/{REPOSITORY}/{layout.FOLDERS[LAYER]}/sha256"
     digests = [digest for name in storage.children(links) if is_digest(digest := f"sha256:{name}")]
@@ -66,7 +80,7 @@ def remove_leftovers(storage: Storage) -> None:
             _remove(storage, digest)
 
 
-def _remove(storage: Storage, digest: str) -> None:
+def _remove(storage: Files, digest: str) -> None:
     storage.remove(layout.blob_file(digest), f"{layout.BLOBS}/sha256")
     storage.remove(layout.file_of(LAYER, REPOSITORY, digest), layout.REPOSITORIES)
 

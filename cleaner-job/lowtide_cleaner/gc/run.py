@@ -1,192 +1,173 @@
-"""A run, from the lock in storage to the purge. docs/safety.md argues the order of its steps."""
+"""A run, from the lock in storage to the purge. Start reading at `Run._collect`; docs/safety.md argues its order."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from lowtide import defaults
 from lowtide.errors import LowtideError
 from lowtide.units import format_bytes, format_count
 from lowtide.window import Phase
-from lowtide_cleaner.gc import full_disk as room
-from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc import full_disk
 from lowtide_cleaner.gc.last_check import check_before_purge
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.planner import Options, Planned, plan_for, read_store
+from lowtide_cleaner.gc.ports import Barrier, RuleSource, Snapshot, UsageSource
+from lowtide_cleaner.gc.preflight import remove_canaries
 from lowtide_cleaner.gc.sweep import Sweep
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.inventory import Inventory, Stat
 from lowtide_cleaner.planning import brake
-from lowtide_cleaner.planning.plan import Plan, make_plan
+from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.quarantine import expiry
-from lowtide_cleaner.quarantine.expiry import UndoWindow
-from lowtide_cleaner.quarantine.journal import Chooser, Commit, Journal
+from lowtide_cleaner.quarantine.journal import Journal, quarantine_folder
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.runtime import interrupts
-from lowtide_cleaner.storage import Guard, Storage, survey
-from lowtide_cleaner.storage.filesystem.reserve import NO_ROOM
-
-if TYPE_CHECKING:
-    from lowtide.config import GcConfig
+from lowtide_cleaner.storage import Isolation, Storage
+from lowtide_cleaner.storage.room import NO_ROOM
 
 log = logging.getLogger(__name__)
 
-_NANOSECONDS = 1_000_000_000
 
-
-@dataclass(frozen=True)
-class Options:
-    min_age: float = defaults.MIN_AGE
-    settle: float = defaults.SETTLE
-    undo_window: UndoWindow = None
-    allow_no_repositories: bool = False
-    # The registry is stopped.
-    offline: bool = False
-    # Whether to free what earlier runs hold past their undo window, if there is room without.
-    frees_expired: bool = True
-    by: Chooser = "rules"
-
-    def cutoff(self, now: int) -> int:
-        return now - round(self.min_age * _NANOSECONDS)
-
-    @classmethod
-    def of(cls, gc: "GcConfig") -> "Options":
-        return cls(gc.min_age, gc.settle, gc.undo_window)
-
-    @classmethod
-    def without_cluster(cls, gc: "GcConfig") -> "Options":
-        """`gc run` stands in for the registry's own collector, so it holds nothing unless the config says so."""
-        return cls(gc.min_age, gc.settle, gc.undo_window if "undo_window" in gc.model_fields_set else None)
-
-
-def read_store(storage: Storage, surroundings: Surroundings, journals: Sequence[Journal]) -> Inventory:
-    """Reads the store, then the cluster: an image that is pushed and put to use in between is not in the plan."""
-    inventory = survey.survey(storage)
-    surroundings.read_usage(inventory, held_tags(journals))
-    survey.read_named_blobs(inventory, list(surroundings.usage.digests), storage.read_blobs)
-    return inventory
-
-
-def plan_for(storage: Storage, surroundings: Surroundings, inventory: Inventory, options: Options, now: int) -> Plan:
-    surroundings.read_policies(storage, inventory, now)
-    rules = surroundings.rules(options.cutoff(now))
-
-    def stat_blobs(digests: Collection[str]) -> dict[str, Stat]:
-        stats = storage.stat_blobs(digests, inventory)
-        return {digest: status._replace(size=0) for digest, status in stats.items()} if storage.keeps_deleted else stats
-
-    only_with_data = not storage.renames and surroundings.races(storage)
-    return make_plan(inventory, surroundings.usage, rules, stat_blobs, only_with_data)
-
-
-def plan_notes(storage: Storage, plan: Plan) -> Iterator[str]:
-    if storage.keeps_deleted:
-        yield "The bucket is versioned, so deleting frees nothing until a lifecycle rule expires the old versions."
-    if plan.shared_manifests:
-        yield (
-            f"{format_count(plan.shared_manifests, 'unused manifest')} whose data stays, as for another repository, "
-            "can go only in ReadOnly mode or offline."
-        )
+class _MadeRoom(Exception):
+    """The run must start again, as on a full disk the lock itself may be unfinished."""
 
 
 class Run:
-    def __init__(self, storage: Storage, surroundings: Surroundings, options: Options, outcome: Outcome) -> None:
-        self._storage, self._surroundings, self._options, self._outcome = storage, surroundings, options, outcome
-        self._lock_guard: Guard = lambda: None
-        self.had_lock = False
+    """`confirm` asks the user before anything goes. What happens is written into `outcome`."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        usage: UsageSource,
+        rules: RuleSource,
+        barrier: Barrier,
+        options: Options,
+        outcome: Outcome,
+        confirm: Callable[[Plan], None] | None = None,
+    ) -> None:
+        self._storage, self._usage, self._rules, self._barrier = storage, usage, rules, barrier
+        self._options, self._outcome, self._confirm = options, outcome, confirm
+        self._precautions, self._has_made_room = storage.precautions(barrier.isolation), False
 
     def execute(self) -> None:
         try:
-            if not self._collect(may_make_room=True):
-                self._collect(may_make_room=False)
+            while True:
+                with suppress(_MadeRoom), self._storage.lock(self._outcome.holder) as self._lock_guard:
+                    self._outcome.had_lock = True
+                    return self._collect(self._storage.now())
         except OSError as error:
             if error.errno in NO_ROOM:
-                raise room.storage_full(self._storage, self._outcome.freed, self._outcome.held) from None
+                raise full_disk.storage_full(self._storage, self._outcome.freed, self._outcome.held) from None
             raise
         finally:
             self._outcome.capacity = self._storage.capacity()
 
-    def _collect(self, may_make_room: bool) -> bool:
-        """False if it has only made room, as on a full disk the lock itself may be unfinished."""
-        storage, surroundings, outcome = self._storage, self._surroundings, self._outcome
-        with storage.lock(outcome.holder) as self._lock_guard:
-            self.had_lock, now = True, storage.now()
-            canary.remove_leftovers(storage)
-            self._quarantines = quarantines = Quarantines(
-                storage, outcome, self._lock_guard, self._guard, self._options.undo_window
-            )
-            quarantines.recover()
-            surroundings.identify(storage)
-            # A full disk causes refusals of its own, such as by a registry that crashes or an import that hangs.
-            if quarantines.is_in_the_way():
-                self._free_due(self._read_and_bring_back())
-            short = room.is_nearly_full(storage)
-            if short and self._needs_journal():
-                if not may_make_room:
-                    raise room.storage_full(storage, outcome.freed, outcome.held)
-                self._make_room(self._options.cutoff(now))
-                return False
-            surroundings.preflight(storage)
-            inventory, plan, stale = self._approved_plan(now)
-            if surroundings.prune_platforms():
-                inventory, plan, stale = self._approved_plan(now)
-            # Only now, so that a run which is refused deletes nothing, and before the sweep, which may need the room.
-            if self._options.frees_expired:
-                self._free_due(inventory)
-            if not short:
-                whole, plan = plan, room.part_that_fits(plan, inventory, surroundings.usage, storage.room())
-                outcome.partial = plan is not whole
-            if plan.items and short:
-                self._delete_without_journal(plan, inventory)
-            elif plan.items:
-                log.info("Plan: remove %s, %s", format_count(len(plan.candidates), "image"), format_bytes(plan.bytes))
-                self._carry_out(plan, inventory, stale)
-            else:
-                storage.tidy([], plan.emptied, self._guard)
-            storage.housekeep(self._options.cutoff(now), self._guard)
-            surroundings.finish()
-        return True
+    def _collect(self, now: int) -> None:
+        storage, barrier, options, racing = self._storage, self._barrier, self._options, self._precautions.racing
+        # Recover from a run that died, and check that this one may go on.
+        remove_canaries(storage)
+        self._quarantines = Quarantines(storage, self._outcome, self._lock_guard, self._guard, options.undo_window)
+        self._quarantines.recover()
+        self._usage.identify()
+        barrier.check_alone()
+        fits_journal = self._make_room(now)
+        barrier.preflight(storage)
 
-    def _read_and_bring_back(self) -> Inventory:
-        inventory = read_store(self._storage, self._surroundings, self._quarantines.journals)
-        if self._quarantines.bring_back(inventory, self._surroundings.usage):
-            inventory.drop_listing()
-            inventory = read_store(self._storage, self._surroundings, self._quarantines.journals)
-        return inventory
+        # Plan. Earlier runs' quarantines are freed only afterwards, so that a refused run deletes nothing.
+        planned = self._approved_plan(now)
+        if self._rules.prune():
+            planned = self._approved_plan(now)
+        if options.frees_expired:
+            self._free_due(planned)
 
-    def _approved_plan(self, now: int) -> tuple[Inventory, Plan, bool]:
-        """The last says whether the store may have changed much since."""
-        inventory = self._read_and_bring_back()
-        plan = plan_for(self._storage, self._surroundings, inventory, self._options, now)
+        if not fits_journal and planned.plan.items:
+            self._delete_without_journal(planned)
+        elif not (plan := self._part_that_fits(planned)).items:
+            storage.tidy([], plan.emptied, self._guard)
+        else:
+            with ExitStack() as window, self._journaled(planned, plan) as sweep:
+                # Move the garbage into quarantine, while writers are kept off.
+                sweep.prepare()
+                sweep.move(window.enter_context(barrier.window(until_purge=not racing)), stale=bool(self._confirm))
+                if racing:
+                    window.close()
+                # Let racing pushes land, and put back whatever is needed after all.
+                sweep.settle(options.settle)
+                sweep.recheck()
+                self._rules.reapprove(plan, sweep.usage)
+                barrier.check_alone()
+                # Any failure until the commit rolls the run back. After it, the quarantine is held or purged.
+                self._commit(sweep, plan)
+                barrier.enter(Phase.PURGING)
+                self._quarantines.take_over(sweep.journal)
+        storage.housekeep(options.cutoff(now), self._guard)
+        self._rules.finish()
+
+    def _guard(self) -> None:
+        self._lock_guard()
+        self._barrier.guard()
+
+    def _make_room(self, now: int) -> bool:
+        """Whether a journal fits. A run that nothing races can do without, unless something is to be held.
+
+        It comes before the preflight, as a full disk causes refusals of its own, such as by a registry that crashes.
+        """
+        storage, outcome = self._storage, self._outcome
+        if self._quarantines.is_in_the_way():
+            self._free_due(self._read_and_bring_back(now))
+        if not storage.room().is_nearly_full():
+            return True
+        holds = self._options.undo_window not in (None, 0, defaults.AUTO) or self._quarantines.journals
+        if self._barrier.isolation is Isolation.STOPPED and not holds:
+            return False
+        if self._has_made_room:
+            raise full_disk.storage_full(storage, outcome.freed, outcome.held)
+        if (plan := full_disk.abandoned_uploads(storage, self._options.cutoff(now))).items:
+            if self._confirm:
+                self._confirm(plan)
+            log.info("The storage is full. Deleting %s first", format_count(len(plan.items), "abandoned upload"))
+            outcome.freed += storage.delete_at_once(plan.items, self._guard)[0]
+        self._has_made_room = True
+        raise _MadeRoom
+
+    def _read_and_bring_back(self, now: int) -> Snapshot:
+        def read() -> Snapshot:
+            return read_store(self._storage, self._usage, held_tags(self._quarantines.journals), self._options, now)
+
+        snapshot = read()
+        if not self._quarantines.bring_back(snapshot.inventory, snapshot.usage):
+            return snapshot
+        snapshot.inventory.drop_listing()
+        return read()
+
+    def _approved_plan(self, now: int) -> Planned:
+        planned = plan_for(self._storage, self._read_and_bring_back(now), self._rules, self._precautions)
+        plan = planned.plan
         self._outcome.note_damage(plan.damage)
         self._outcome.unknown = plan.unknown
-        for note in (*plan_notes(self._storage, plan), *self._surroundings.warnings()):
-            log.warning("%s", note)
-        if not self._options.allow_no_repositories and (refusal := brake.no_repositories(inventory, plan)):
+        for warning in planned.warnings:
+            log.warning("%s", warning)
+        if not self._options.allow_no_repositories and (refusal := brake.no_repositories(planned.inventory, plan)):
             raise refusal
-        return inventory, plan, self._surroundings.approve(plan)
+        self._rules.approve(plan)
+        if self._confirm and plan.items:
+            self._confirm(plan)
+        return planned
 
-    def _free_due(self, inventory: Inventory, full: bool = False) -> None:
-        self._quarantines.free_due(inventory, self._surroundings.usage, self._surroundings.doubt_of_use, full)
+    def _free_due(self, seen: Snapshot | Planned, full: bool = False) -> None:
+        self._quarantines.free_due(seen.inventory, seen.usage, self._usage.doubt, full)
 
-    def _needs_journal(self) -> bool:
-        """On a full disk, a run that nothing races can do without, unless it or an earlier run is to hold something."""
-        holds = self._options.undo_window not in (None, 0, defaults.AUTO)
-        return not self._options.offline or holds or bool(self._quarantines.journals)
+    def _part_that_fits(self, planned: Planned) -> Plan:
+        usage = planned.rules.heeded(planned.usage)
+        plan = full_disk.part_that_fits(planned.plan, planned.inventory, usage, self._storage.room())
+        self._outcome.partial = plan is not planned.plan
+        return plan
 
-    def _make_room(self, cutoff: int) -> None:
-        plan = room.abandoned_uploads(self._storage, cutoff)
-        if plan.items:
-            self._surroundings.confirm(plan)
-            log.info("The storage is full. Deleting %s first", format_count(len(plan.items), "abandoned upload"))
-            self._outcome.freed += self._storage.delete_at_once(plan.items, self._guard)[0]
-
-    def _delete_without_journal(self, plan: Plan, inventory: Inventory) -> None:
+    def _delete_without_journal(self, planned: Planned) -> None:
         """Wherever it stops, only garbage has gone, and the next run finds the rest."""
-        storage, outcome = self._storage, self._outcome
-        outcome.damage += check_before_purge(storage, inventory, self._surroundings.usage, plan.items)
+        storage, outcome, plan = self._storage, self._outcome, planned.plan
+        outcome.damage += check_before_purge(storage, planned.inventory, planned.usage, plan.items)
         log.info("The storage is full and the registry is stopped. Deleting without a journal")
         freed, damage = storage.delete_at_once(plan.items, self._guard)
         outcome.freed += freed
@@ -194,45 +175,44 @@ class Run:
         outcome.removed += [image for image in plan.candidates if not storage.exists(layout.file_of(*image.key))]
         storage.tidy(plan.items, plan.emptied, self._guard)
 
-    def _guard(self) -> None:
-        self._lock_guard()
-        self._surroundings.guard()
-
-    def _carry_out(self, plan: Plan, inventory: Inventory, stale: bool) -> None:
-        journal = Journal(self._storage, self._outcome.run, plan.items, plan.emptied, self._options.by)
-        sweep = Sweep(journal, inventory, self._surroundings, self._guard, self._lock_guard)
-        window = expiry.length_of(self._options.undo_window)
+    @contextmanager
+    def _journaled(self, planned: Planned, plan: Plan) -> Iterator[Sweep]:
+        """Writes the journal, and rolls back if the block fails before it has committed."""
+        log.info("Plan: remove %s, %s", format_count(len(plan.candidates), "image"), format_bytes(plan.bytes))
+        storage, run = self._storage, self._outcome.run
+        # An image that an earlier run holds may need what this one takes.
+        undo = bool(expiry.length_of(self._options.undo_window) or self._quarantines.journals)
+        quarantine = storage.new_quarantine(quarantine_folder(run), self._precautions.racing, undo)
+        journal = Journal(storage, run, quarantine, plan.items, plan.emptied, self._options.by)
         try:
             self._guard()
-            self._write(journal, inventory)
-            # An image that an earlier run holds may need what this one takes.
-            sweep.execute(stale, self._options.settle, undo=bool(window or self._quarantines.journals))
-            self._guard()
-            interrupts.disarm()
-            now = self._storage.now() / _NANOSECONDS
-            journal.write_commit(Commit(now, now + window))
+            self._write(journal, planned)
+            yield Sweep(journal, quarantine, planned, self._usage, self._barrier, self._guard, self._lock_guard)
         except BaseException:
             interrupts.disarm()
             self._roll_back(journal)
             raise
-        known = {damage.path for damage in self._outcome.damage}
-        self._outcome.damage += [damage for damage in sweep.damage if damage.path not in known]
-        gone = {journal.items[number].key for number in sweep.to_delete}
-        for candidate in plan.candidates:
-            (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
-        self._surroundings.enter(Phase.PURGING)
-        self._quarantines.take_over(journal)
-        self._surroundings.after_purge()
 
-    def _write(self, journal: Journal, inventory: Inventory) -> None:
+    def _write(self, journal: Journal, planned: Planned) -> None:
         try:
             journal.write()
         except OSError as error:
             # A user's quota does not show in the volume's free room.
             if error.errno not in NO_ROOM:
                 raise
-            self._free_due(inventory, full=True)
+            self._free_due(planned, full=True)
             journal.write()
+
+    def _commit(self, sweep: Sweep, plan: Plan) -> None:
+        sweep.catch_up()
+        self._guard()
+        interrupts.disarm()
+        sweep.commit(expiry.length_of(self._options.undo_window))
+        known = {damage.path for damage in self._outcome.damage}
+        self._outcome.damage += [damage for damage in sweep.damage if damage.path not in known]
+        gone = {plan.items[number].key for number in sweep.to_delete}
+        for candidate in plan.candidates:
+            (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
 
     def _roll_back(self, journal: Journal) -> None:
         """Rolling back needs only the storage lock."""

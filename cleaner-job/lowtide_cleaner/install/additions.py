@@ -1,10 +1,7 @@
 """What extra kinds, other clusters and the user's own profiles add to an install."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-import yaml
 
 from lowtide import documents, names
 from lowtide.config import Config, OtherCluster
@@ -17,6 +14,7 @@ from lowtide_cleaner.cluster.usage.sources import ignored_by
 from lowtide_cleaner.cluster.usage.unread import reading_rules
 from lowtide_cleaner.install.container import Lookup
 from lowtide_cleaner.install.overlay import CONFIG, PROFILE_FILES, UNINSTALL
+from lowtide_cleaner.install.roles import rules_of, shipped_kinds
 from lowtide_cleaner.install.site import Additions, Options, Part
 from lowtide_cleaner.operate import rights
 
@@ -54,7 +52,7 @@ def with_references(config: Object, options: Options, kube: Kube, lookup: Lookup
     return config | {"references": references} if references else config
 
 
-def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str]) -> Additions:
+def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
     config = documents.validate(Config, document, str(folder / CONFIG))
     # A ConfigMap has no folders, so a profile that is elsewhere is the user's to mount.
     files = [name for name in dict.fromkeys(config.profiles) if name.endswith(PROFILE_FILES) and "/" not in name]
@@ -64,11 +62,11 @@ def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str
     pruning = rights.to_prune_kits(load_profiles(name for name in config.profiles if not name.endswith(PROFILE_FILES)))
     postponing = list(rights.to_postpone(profiles))
     served = Discovery(kube)
-    declared = _rules([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing])
+    declared = rules_of([*rights.to_read(extra), *rights.to_clean_for(profiles), *pruning, *postponing])
     rules = {
-        names.CRON_JOB: declared + _other_groups(served, config, shipped),
-        names.WEBHOOK_SERVICE: _rules(postponing),
-        UNINSTALL: _rules(right for right in postponing if right.verb != "watch"),
+        names.CRON_JOB: declared + _other_groups(served, config),
+        names.WEBHOOK_SERVICE: rules_of(postponing),
+        UNINSTALL: rules_of(right for right in postponing if right.verb != "watch"),
     }
     mounted = [other for other in config.references.clusters if _secret_key(other)]
     notes = [
@@ -91,17 +89,9 @@ def needed_by(document: Object, folder: Path, kube: Kube, shipped: dict[str, str
     return Additions(rules, texts, [_mounts(mounted)] if mounted else [], notes)
 
 
-def _other_groups(served: Discovery, config: Config, shipped: dict[str, str]) -> list[Object]:
-    """Rules for the API groups that the shipped role leaves out. RBAC has no way to say "all but Secrets"."""
-    objects = yaml.safe_load_all(shipped["base/cleaner-rbac.yaml"])
-    rules = next(obj["rules"] for obj in objects if obj["kind"] == "ClusterRole")
-    granted = {
-        (plural, group)
-        for rule in rules
-        if "watch" in rule["verbs"]
-        for group in rule["apiGroups"]
-        for plural in rule["resources"]
-    }
+def _other_groups(served: Discovery, config: Config) -> list[Object]:
+    """Rules for the API groups that the shipped role leaves out."""
+    granted = {(kind.plural, kind.group) for kind in shipped_kinds()}
     kinds, silent = served.listable(ignored_by(config))
     wanted = [str(kind) for kind in kinds if granted.isdisjoint({(kind.plural, kind.group), ("*", kind.group)})]
     return reading_rules([*wanted, *silent], narrow=(kind.partition(".")[2] for kind in config.references.ignore_kinds))
@@ -114,18 +104,6 @@ def _has_helm_releases(kube: Kube) -> bool:
         if error.status != 403:
             raise
         return False
-
-
-def _rules(needed: Iterable[rights.Right]) -> list[Object]:
-    verbs: dict[tuple[str, str, str | None], set[str]] = defaultdict(set)
-    for right in needed:
-        resource = "/".join(filter(None, [right.resource.plural, right.subresource]))
-        verbs[right.resource.group, resource, right.name].add(right.verb)
-    return [
-        {"apiGroups": [group], "resources": [resource], "verbs": sorted(allowed)}
-        | ({"resourceNames": [name]} if name else {})
-        for (group, resource, name), allowed in verbs.items()
-    ]
 
 
 def _secret_key(other: OtherCluster) -> Path | None:

@@ -4,6 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
+import msgspec
+
 from lowtide import documents
 from lowtide.config import Config
 from lowtide.errors import ConfigError
@@ -12,6 +14,10 @@ from lowtide_cleaner.install.overlay import CONFIG
 
 # Each file that `init` wrote, with the digests that it may have.
 _RECORD = ".lowtide-init.json"
+
+
+class _Record(msgspec.Struct):
+    files: dict[str, list[str]]
 
 
 class Folder:
@@ -59,10 +65,8 @@ class Folder:
 
     def _read_record(self) -> dict[str, list[str]]:
         try:
-            files = {
-                name: [*digests] for name, digests in json.loads((self._path / _RECORD).read_bytes())["files"].items()
-            }
-        except (ValueError, KeyError, TypeError, AttributeError):
+            files = msgspec.json.decode((self._path / _RECORD).read_bytes(), type=_Record).files
+        except (ValueError, msgspec.DecodeError):
             files = None
         if files is None or not all(
             (self._path / name).resolve().is_relative_to(self._path.resolve()) for name in files

@@ -3,7 +3,7 @@
 A check returns what it found, raises a LowtideError that names the fix, or raises Skipped.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, Protocol
 
@@ -20,13 +20,13 @@ from lowtide_cleaner.cluster.barrier.replicas import Replicas
 from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.identity import Identity
 from lowtide_cleaner.cluster.usage.unread import how_to_grant
-from lowtide_cleaner.gc import preflight as canary
+from lowtide_cleaner.gc.preflight import OR_SET_WORKLOAD, check_reachable, check_registry
 from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.quarantine.journal import Journal
+from lowtide_cleaner.registry.opening import open_registry
 from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.storage.opening import open_registry
 
 _APPLY = "Apply the install again"
 _WEBHOOK_LOG = f"`kubectl logs deployment/{names.WEBHOOK_SERVICE}`"
@@ -56,17 +56,17 @@ def _install(subject: Subject) -> str:
 def _cleaner_rights(subject: Subject) -> str:
     account = pod_spec(subject.cron_job).get("serviceAccountName", "default")
     read = coverage.kinds_read(subject.kube, subject.config, subject.profiles).kinds
-    return _rights(subject, account, lambda *install: [*rights.of_cleaner(*install), *rights.to_read(read)])
+    grants = rights.of_cleaner(subject.kube.namespace, subject.profiles, _workload_of(subject))
+    return _rights(subject, account, [*grants.values(), rights.to_read(read)])
 
 
 def _webhook_rights(subject: Subject) -> str:
-    return _rights(subject, names.WEBHOOK_SERVICE, rights.of_webhook)
+    grants = rights.of_webhook(subject.kube.namespace, subject.profiles, _workload_of(subject))
+    return _rights(subject, names.WEBHOOK_SERVICE, grants.values())
 
 
-def _rights(
-    subject: Subject, account: str, needs: Callable[[str, Sequence[Profile], Workload | None], Iterable[rights.Right]]
-) -> str:
-    needed = list(dict.fromkeys(needs(subject.kube.namespace, subject.profiles, _workload_of(subject))))
+def _rights(subject: Subject, account: str, groups: Iterable[Iterable[rights.Right]]) -> str:
+    needed = list(dict.fromkeys(right for group in groups for right in group))
     with _as_admin(f"ask about the rights of {account}"):
         lacking = rights.missing(subject.kube, account, needed)
     if lacking:
@@ -173,20 +173,17 @@ def _storage(subject: Subject) -> str:
 def _registry(subject: Subject) -> str:
     """By a run's own preflight: the canary is all that it writes and removes."""
     registry, workload = open_registry(subject.config.registry), _workload_of(subject)
-    registry.has_blob(canary.REPOSITORY, f"sha256:{'0' * 64}")
+    check_reachable(registry)
     replicas = Replicas(subject.kube, lambda _: None)
     replicas.follow(registry.url, subject.kube.find(workload.path) if workload else None)
     replicas.stop()
-    direct = [registry.at(address).has_blob for address in replicas.addresses() or ()]
-    askers = [registry.has_blob, *direct] if direct else [registry.has_blob] * canary.TRIES
+    addresses = replicas.addresses() or ()
     with ExitStack() as stack:
         try:
             stack.enter_context(_locked(subject.storage))
         except LowtideError:
             raise Skipped(f"{registry.url} answers. The rest of this check needs the storage.") from None
-        cached = canary.Canary(subject.storage, registry.url).is_cached(askers)
-    if cached and not workload:
-        raise canary.caching(registry.url, " Or set registry.workload, so that each run restarts it.")
+        cached = check_registry(subject.storage, registry, addresses, bool(workload), OR_SET_WORKLOAD)
     return f"{registry.url} serves this storage" + (". It caches, so runs restart it." if cached else ", uncached.")
 
 

@@ -8,7 +8,7 @@ from lowtide.errors import LowtideError
 from lowtide.globs import glob_matcher
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
-from lowtide.resources import Object, Resource
+from lowtide.resources import CRDS, Object, Resource
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.cluster.discovery import Discovery, Listable
@@ -16,7 +16,6 @@ from lowtide_cleaner.cluster.usage.sources import connect, ignored_by, require_e
 from lowtide_cleaner.cluster.usage.unread import Unread, how_to_grant, unread_refusal
 from lowtide_cleaner.operate import rights
 
-_CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 _NAMES_AN_IMAGE = re.compile("image(s|ref|reference|name|url)?$", re.IGNORECASE).search
 
 
@@ -55,7 +54,7 @@ def ignored_image_fields(kube: Kube, config: Config, profiles: Sequence[Profile]
     """For each CRD that the config has runs ignore, the shortest path of a field that seems to name an image."""
     read, unread = {str(source.resource) for source in sources_of(config, profiles)}, {}
     is_ignored = glob_matcher(config.references.ignore_kinds)
-    for crd in kube.objects(_CRDS) if config.references.ignore_kinds else ():
+    for crd in kube.objects(CRDS) if config.references.ignore_kinds else ():
         name, spec = crd["metadata"]["name"], crd["spec"]
         if name in read or not is_ignored(name):
             continue

@@ -1,4 +1,7 @@
-"""The API rights that the two service accounts need, and asking the API server whether they have them."""
+"""The API rights that Lowtide needs, and asking the API server whether it has them.
+
+`doctor` checks these lists, and `make roles` writes the shipped manifests from them.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +30,11 @@ class Right(NamedTuple):
     def __str__(self) -> str:
         what = "/".join(filter(None, [str(self.resource), self.subresource]))
         return " ".join(filter(None, [self.verb, what, self.name, self.namespace and f"in {self.namespace}"]))
+
+
+CLUSTER_IDENTITY = Right("get", resources.NAMESPACES, name="kube-system")
+# By what they are for.
+Grants = dict[str, Iterable[Right]]
 
 
 def _may(verbs: str, resource: Resource, *place: str | None) -> list[Right]:
@@ -59,40 +67,56 @@ def to_prune_kits(profiles: Sequence[Profile]) -> Iterator[Right]:
         yield from (Right("list", kind.resource) for kind in kits.users)
 
 
-def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
-    yield from _may("get list watch patch", PODS)
-    yield from _may("create", resources.EVENTS)
-    yield from to_postpone(profiles)
-    if workload:
-        yield from _may("get patch", DEPLOYMENTS, workload.namespace, workload.name)
-        yield Right("patch", DEPLOYMENTS, workload.namespace, workload.name, "status")
+def on_registry(namespace: str, name: str) -> list[Right]:
+    return [*_may("get patch", DEPLOYMENTS, namespace, name), Right("patch", DEPLOYMENTS, namespace, name, "status")]
 
 
-def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
-    yield from _of_both(profiles, workload)
-    yield from to_read(resources.CORE_WORKLOADS)
-    yield from to_clean_for(profiles)
-    yield Right("get", resources.NAMESPACES, name="kube-system")
-    yield Right("create", LEASES, namespace)
-    yield from _may("get update", LEASES, namespace, names.LEASE)
-    yield from _may("create list delete", CLEANUP_RUNS, namespace)
-    yield Right("patch", CLEANUP_RUNS, namespace, subresource="status")
-    yield Right("list", resources.POLICIES, namespace)
-    yield Right("patch", resources.POLICIES, namespace, subresource="status")
+def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Grants:
+    return {
+        "Lifting the scheduling gate": [*_may("get list watch patch", PODS), Right("create", resources.EVENTS)],
+        "Postponing and resuming the profiles' objects": to_postpone(profiles),
+        "The registry's Deployment": on_registry(workload.namespace, workload.name) if workload else (),
+    }
+
+
+def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Grants:
     beside_registry = workload.namespace if workload else namespace
-    yield Right("list", resources.SERVICES, beside_registry)
-    yield from _may("list watch", resources.ENDPOINT_SLICES, beside_registry)
-    yield Right("get", resources.CLAIMS, namespace)
+    return _of_both(profiles, workload) | {
+        "Finding references in workloads": to_read(resources.CORE_WORKLOADS),
+        "The profiles' kinds, and the signs of their platforms' own collectors": to_clean_for(profiles),
+        "The cluster's identity": [CLUSTER_IDENTITY],
+        "The Lease. RBAC cannot limit `create` to a name": [
+            Right("create", LEASES, namespace),
+            *_may("get update", LEASES, namespace, names.LEASE),
+        ],
+        "CleanupRuns and policies": [
+            *_may("create list delete", CLEANUP_RUNS, namespace),
+            Right("patch", CLEANUP_RUNS, namespace, subresource="status"),
+            Right("list", resources.POLICIES, namespace),
+            Right("patch", resources.POLICIES, namespace, subresource="status"),
+        ],
+        "Finding the registry's replicas, and whether its volume can follow one to another node": [
+            Right("list", resources.SERVICES, beside_registry),
+            *_may("list watch", resources.ENDPOINT_SLICES, beside_registry),
+            Right("get", resources.CLAIMS, namespace),
+        ],
+    }
 
 
-def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Iterator[Right]:
-    yield from _of_both(profiles, workload)
-    yield from _may("get list watch", LEASES, namespace, names.LEASE)
-    yield from _may("get update", resources.SECRETS, namespace, names.WEBHOOK_SECRET)
-    yield from _may("list watch", CLEANUP_RUNS, namespace)
-    yield from _may("list watch", resources.CRON_JOBS, namespace, names.CRON_JOB)
-    for resource in WEBHOOK_CONFIGURATIONS:
-        yield from _may("get update", resource, None, names.WEBHOOK_CONFIGURATION)
+def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Grants:
+    return _of_both(profiles, workload) | {
+        "The Lease": _may("get list watch", LEASES, namespace, names.LEASE),
+        "Its certificates": _may("get update", resources.SECRETS, namespace, names.WEBHOOK_SECRET),
+        "Metrics": [
+            *_may("list watch", CLEANUP_RUNS, namespace),
+            *_may("list watch", resources.CRON_JOBS, namespace, names.CRON_JOB),
+        ],
+        "Registering itself. Without `create`, a deleted configuration stays deleted": [
+            right
+            for kind in WEBHOOK_CONFIGURATIONS
+            for right in _may("get update", kind, None, names.WEBHOOK_CONFIGURATION)
+        ],
+    }
 
 
 def missing(kube: Kube, account: str, rights: Sequence[Right]) -> list[Right]:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from lowtide import names, postponement, schedule
+from lowtide import postponement, schedule
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
-from lowtide.logs import printable
 from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, Object
 from lowtide.resume import is_marked, marked_resources
-from lowtide.units import format_duration, format_time, parse_time
+from lowtide.units import format_time, parse_time
 from lowtide.window import Window
-from lowtide_cleaner.report.runs import table
 
-_RUNS, _SHOWN_POSTPONED = 5, 20
+_RUNS = 5
 _RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "imagesRemoved", "freedBytes", "freed")
 
 
@@ -80,44 +78,3 @@ def _schedule(cron_job: Object, now: float) -> Object:
         start, period = parse_time(last), upcoming - int(now)
         upcoming = start + period * (math.floor((now - start) / period) + 1)
     return {"schedule": text, "timeZone": zone, "suspended": suspended, "nextRun": upcoming and format_time(upcoming)}
-
-
-def status_text(status: Object) -> str:
-    window, postponed, runs = status["window"], status["postponed"], status["runs"]
-    until = f", until {window['endsBy']} at the latest" if window["endsBy"] else ""
-    facts = {
-        "Namespace": status["namespace"],
-        "Window": f"open{until}" if window["open"] else "closed",
-        "Holder": window["holder"] and f"{window['holder']} ({window['phase']}) since {window['since']}",
-        "Waiting for": window["waitingFor"],
-        "Postponed": str(len(postponed) or "nothing") + (", of what could be read" if status["unread"] else ""),
-        "Next run": _next_run_text(status),
-        "Last run": (runs[0]["message"] or runs[0]["phase"]) if runs else "none",
-    }
-    parts = ["\n".join(f"{key + ':':<13}{printable(value)}" for key, value in facts.items() if value)]
-    if postponed:
-        rows = [[value or "" for value in entry.values()] for entry in postponed[:_SHOWN_POSTPONED]]
-        more = len(postponed) - len(rows)
-        rest = f"\nand {more:,} more, which -o json lists" if more else ""
-        parts.append(table(("KIND", "NAMESPACE", "NAME", "POSTPONED"), rows) + rest)
-    if runs:
-        parts.append(table(("RUN", "PHASE", "REMOVED", "FREED", "WINDOW", "REASON"), list(map(_run_row, runs))))
-    return "\n\n".join(parts)
-
-
-def _run_row(run: Object) -> list[object]:
-    window = None if run["windowSeconds"] is None else format_duration(run["windowSeconds"])
-    cells = (run["name"], run["phase"], run["imagesRemoved"], run["freed"], window, run["reason"])
-    return ["" if cell is None else cell for cell in cells]
-
-
-def _next_run_text(status: Object) -> str:
-    plan = status["schedule"]
-    if plan["suspended"]:
-        return f"none, as the CronJob {names.CRON_JOB} is suspended"
-    zone = plan["timeZone"] or "the control plane's zone, taken as UTC"
-    source = f"{plan['schedule']!r} in {zone}"
-    if not plan["nextRun"]:
-        return f"never ({source})"
-    left = format_duration(parse_time(plan["nextRun"]) - parse_time(status["time"]))
-    return f"{plan['nextRun']}, in {left} ({source})"

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_bytes, format_count, format_duration, format_time
-from lowtide_cleaner.gc import preflight as canary
-from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.preflight import remove_canaries
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.quarantine.ledger import Ledger
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage import Guard, Storage, records, survey
 
@@ -22,7 +22,7 @@ def clear_storage(storage: Storage, wait: float) -> str:
         return f"{storage.location} holds nothing of Lowtide's."
     with ExitStack() as stack:
         guard = _lock(storage, stack, wait)
-        canary.remove_leftovers(storage)
+        remove_canaries(storage)
         done = _empty_quarantines(storage, guard)
         storage.remove(records.HISTORY, layout.OWN)
         storage.remove(records.LAST_SEEN, layout.OWN)
@@ -36,20 +36,20 @@ def clear_storage(storage: Storage, wait: float) -> str:
 
 def _empty_quarantines(storage: Storage, guard: Guard) -> list[str]:
     """Returns what it did, or raises if something is still held."""
-    outcome = Outcome()
-    quarantines = Quarantines(storage, outcome, guard)
+    ledger = Ledger()
+    quarantines = Quarantines(storage, ledger, guard)
     done = [f"Rolled back the run {run}: {format_count(n, 'item')}." for run, n in quarantines.recover().items()]
     if runs := [journal.run for journal in quarantines.journals]:
         if quarantines.bring_back(inventory := survey.survey(storage), Usage()):
-            done += [f"Mended {image.name} from the quarantine." for image in outcome.restored]
+            done += [f"Mended {image.name} from the quarantine." for image in ledger.restored]
             inventory = survey.survey(storage)
-        quarantines.free_due(inventory, Usage())
+        quarantines.free_due(inventory, Usage(), doubt=lambda repositories: None)
         if finished := [run for run in runs if all(journal.run != run for journal in quarantines.journals)]:
-            done.append(f"Finished the run {', '.join(finished)}, which freed {format_bytes(outcome.freed)}.")
-    if outcome.damage:
-        raise LowtideError(f"Cannot empty the quarantine: {': '.join(outcome.damage[0])}. Correct it, and run again.")
+            done.append(f"Finished the run {', '.join(finished)}, which freed {format_bytes(ledger.freed)}.")
+    if ledger.damage:
+        raise LowtideError(f"Cannot empty the quarantine: {': '.join(ledger.damage[0])}. Correct it, and run again.")
     if quarantines.journals:
-        done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(outcome.held_until)}.")
+        done.append(f"{layout.OWN}/ stays, as it holds images for undo until {format_time(ledger.held_until)}.")
         raise Skipped(" ".join([*done, "Uninstall again after that, or after `lowtide purge --root DIR`."]))
     return done
 

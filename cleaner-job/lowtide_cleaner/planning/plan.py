@@ -129,6 +129,7 @@ def make_plan(
     plan.items = [item for kind in REMOVAL_ORDER for item in by_kind[kind]]
     plan.damage = sorted({*inventory.damage, *marks.damage})
     plan.unknown = sorted(set(inventory.unknown))
+    rules.narrow(plan)
     return plan
 
 

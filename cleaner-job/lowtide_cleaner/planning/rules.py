@@ -1,14 +1,17 @@
 """Which links a run is allowed to remove, if nothing needs them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lowtide_cleaner.model.graph import follows_subject
 from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.model.manifests import subject_of_tag
 from lowtide_cleaner.planning.mark import Deletable
-from lowtide_cleaner.planning.usage import Owner
+from lowtide_cleaner.planning.usage import Owner, Usage
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.planning.plan import Plan
 
 UNTAGGED = "untagged"
 SUBJECT_GOES = "its subject goes"
@@ -48,6 +51,19 @@ class Rules:
     # Whatever was written or linked at this time or later stays.
     cutoff: int
     owner_of: Callable[[str, str | None], Owner | None] = lambda repository, tag: None
+    # Adds to a later usage what these rules keep because of it.
+    widen: Callable[[Usage], Usage] = lambda usage: usage
+    # As with `lowtide delete --force`.
+    ignores_use: bool = False
+    # What came up in judging.
+    warnings: Sequence[str] = ()
+
+    def heeded(self, usage: Usage) -> Usage:
+        """The uses that keep images from these rules."""
+        return Usage() if self.ignores_use else self.widen(usage)
+
+    def narrow(self, plan: "Plan") -> None:
+        """Takes out of a finished plan what these rules did not ask for."""
 
     def deletable_in(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Deletable:
         cutoff = self.cutoff

@@ -45,6 +45,17 @@ class NamedRules(Rules):
     def deletable_in(self, inventory: Inventory, repository: Repository, verdict: Verdict | None) -> Deletable:
         return self.links.get(repository.name, Deletable())
 
+    def narrow(self, plan: Plan) -> None:
+        """Takes out the garbage that any plan finds besides, as it may be a push under way."""
+        links = [item for item in plan.items if item.kind not in (BLOB, UPLOAD) and item.mtime != MISSING_FILE]
+        data = {item.target or item.name for item in links if item.kind != TAG}
+        own = {*links, *(item for item in plan.items if item.kind == BLOB and item.name in data)}
+        unfinished = {item.repository for item in plan.items if item not in own}
+        plan.items = [item for item in plan.items if item in own]
+        plan.emptied = [name for name in plan.emptied if name in self.links and name not in unfinished]
+        plan.leftovers.clear()
+        plan.leftover_bytes.clear()
+
 
 class Selection:
     """Links from before `now` may go. A layer linked since `cutoff` may be another push's."""
@@ -115,17 +126,6 @@ class Selection:
     def _tags_of(self, image: ImageRef) -> Iterator[str]:
         tags = self._inventory.repositories[image.repository].tags
         return (tag for tag in self.links[image.repository].tags if tags[tag].target == image.digest)
-
-    def narrow(self, plan: Plan) -> None:
-        """Takes out the garbage that any plan finds besides, as it may be a push under way."""
-        links = [item for item in plan.items if item.kind not in (BLOB, UPLOAD) and item.mtime != MISSING_FILE]
-        data = {item.target or item.name for item in links if item.kind != TAG}
-        own = {*links, *(item for item in plan.items if item.kind == BLOB and item.name in data)}
-        unfinished = {item.repository for item in plan.items if item not in own}
-        plan.items = [item for item in plan.items if item in own]
-        plan.emptied = [name for name in plan.emptied if name in self.links and name not in unfinished]
-        plan.leftovers.clear()
-        plan.leftover_bytes.clear()
 
 
 def needed(image: ImageRef, because: str) -> Refused:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from lowtide.defaults import AUTO
-from lowtide_cleaner.gc import full_disk as room
 from lowtide_cleaner.quarantine.journal import Commit
 from lowtide_cleaner.storage import Storage
 
@@ -47,6 +46,6 @@ def excess_of(storage: Storage, held_items: int) -> float:
     """By how many bytes the volume is too full to hold anything. A bucket never is."""
     if not (capacity := storage.capacity()):
         return -math.inf
-    if room.is_nearly_full(storage, items=held_items):
+    if storage.room().is_nearly_full(items=held_items):
         return math.inf
     return capacity.used - AUTO_MOST_USED * (capacity.used + capacity.available)

@@ -5,38 +5,47 @@ it is forward.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal
 
 from lowtide.image_names import is_repository
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage
 from lowtide_cleaner.model.layout import UPLOAD, Item
 from lowtide_cleaner.runtime.progress import progress
-from lowtide_cleaner.storage import Guard, Storage, records
+from lowtide_cleaner.storage import Guard, Quarantine, Storage, records
+from lowtide_cleaner.storage.records import Record, Seconds
 
 RUNS = f"{layout.OWN}/runs"
 _JOURNAL, _COMMIT = "journal.json.gz", "commit.json"
-_ITEM_TYPES = [str, str, str, int, str, int]
 
 # What chose the images: profiles and policies, `lowtide delete`, or `lowtide delete --force`.
 Chooser = Literal["rules", "name", "force"]
 
 
-@dataclass(frozen=True)
-class Commit:
-    """Times are in seconds since the epoch, by the storage's clock: each run may have another node's."""
+class Commit(Record):
+    """Times are by the storage's clock: each run may have another node's."""
 
-    time: float
-    keep_until: float
+    time: Seconds
+    keep_until: Seconds
+
+
+class _Record(Record):
+    # The fields of an `Item`.
+    items: list[tuple[str, str, str, int, str, int]]
+    emptied: list[str]
+    by: Chooser = "rules"
+
+
+def quarantine_folder(run: str) -> str:
+    return f"{RUNS}/{run}/quarantine"
 
 
 class Journal:
     def __init__(
-        self, storage: Storage, run: str, items: list[Item], emptied: list[str], by: Chooser = "rules"
+        self, storage: Storage, run: str, quarantine: Quarantine, items: list[Item], emptied: list[str], by: Chooser
     ) -> None:
-        self.storage, self.run, self.items, self.emptied, self.by = storage, run, items, emptied, by
-        self.quarantine = storage.quarantine(f"{RUNS}/{run}/quarantine")
+        self.storage, self.run, self.quarantine = storage, run, quarantine
+        self.items, self.emptied, self.by = items, emptied, by
         self.commit: Commit | None = None
 
     @classmethod
@@ -50,17 +59,13 @@ class Journal:
     def _load(cls, storage: Storage, run: str) -> "Journal":
         path = f"{RUNS}/{run}/{_JOURNAL}"
         # A run that died before its journal was written, or after it was removed, has an empty quarantine.
-        record = records.read_record(storage, path, items=list, emptied=list) or {"items": [], "emptied": []}
-        if not all(map(_is_item, record["items"])) or not all(map(_is_repository, record["emptied"])):
+        record = records.read_record(storage, path, _Record) or _Record([], [])
+        items, quarantine = list(map(Item._make, record.items)), storage.quarantine(quarantine_folder(run))
+        is_sound = all(map(Item.is_valid, items)) and all(map(is_repository, record.emptied))
+        if not is_sound or max(quarantine.contents(), default=-1) >= len(items):
             raise records.unreadable(storage, path)
-        items = [Item(*fields) for fields in record["items"]]
-        if (by := record.get("by", "rules")) not in get_args(Chooser):
-            raise records.unreadable(storage, path)
-        journal = cls(storage, run, items, record["emptied"], by)
-        if max(journal.quarantine.contents(), default=-1) >= len(journal.items):
-            raise records.unreadable(storage, path)
-        if commit := records.read_record(storage, journal._path(_COMMIT), time=(int, float), keepUntil=(int, float)):
-            journal.commit = Commit(commit["time"], commit["keepUntil"])
+        journal = cls(storage, run, quarantine, items, record.emptied, record.by)
+        journal.commit = records.read_record(storage, journal._path(_COMMIT), Commit)
         return journal
 
     @property
@@ -69,8 +74,7 @@ class Journal:
         return self.commit is not None and self.commit.keep_until > self.commit.time
 
     def write(self) -> None:
-        record = {"items": self.items, "emptied": self.emptied, "by": self.by}
-        records.write_record(self.storage, self._path(_JOURNAL), record)
+        records.write_record(self.storage, self._path(_JOURNAL), _Record(list(self.items), self.emptied, self.by))
 
     def select(self, numbers: set[int]) -> dict[int, Item]:
         """In the order of removal."""
@@ -94,15 +98,16 @@ class Journal:
         return len(numbers)
 
     def write_commit(self, commit: Commit) -> None:
-        self.quarantine.sync()
-        records.write_record(self.storage, self._path(_COMMIT), {"time": commit.time, "keepUntil": commit.keep_until})
+        records.write_record(self.storage, self._path(_COMMIT), commit)
         self.commit = commit
 
     def is_committed(self) -> bool:
-        return self.storage.read(self._path(_COMMIT)) is not None
+        """Also if the record was written, and only the answer got lost."""
+        return bool(self.commit) or self.storage.read(self._path(_COMMIT)) is not None
 
     def tidy(self, guard: Guard) -> None:
-        self.storage.tidy(self.items, self.emptied, guard)
+        in_place = self.quarantine.in_place()
+        self.storage.tidy((item for n, item in enumerate(self.items) if n not in in_place), self.emptied, guard)
 
     def purge(self, guard: Guard) -> tuple[int, list[Damage]]:
         """Returns the bytes freed, and what is left for the next run to try again."""
@@ -124,11 +129,3 @@ class Journal:
 
     def _path(self, name: str) -> str:
         return f"{RUNS}/{self.run}/{name}"
-
-
-def _is_item(fields: Any) -> bool:
-    return isinstance(fields, list) and list(map(type, fields)) == _ITEM_TYPES and Item(*fields).is_valid()
-
-
-def _is_repository(name: Any) -> bool:
-    return isinstance(name, str) and bool(is_repository(name))

@@ -11,8 +11,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from lowtide import defaults
 from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.units import format_bytes, format_count
-from lowtide_cleaner.gc import full_disk as room
-from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.model.inventory import Damage, Inventory
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG, Key
 from lowtide_cleaner.planning.usage import Usage
@@ -20,6 +18,7 @@ from lowtide_cleaner.quarantine import expiry, restoring
 from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
 from lowtide_cleaner.quarantine.journal import RUNS, Journal
+from lowtide_cleaner.quarantine.ledger import Ledger
 from lowtide_cleaner.quarantine.needs import BROKEN, DELETED, IN_USE, Need, find_needs, needed_by_others
 from lowtide_cleaner.storage import Guard, Storage, survey
 from lowtide_cleaner.storage.history import History
@@ -30,12 +29,8 @@ log = logging.getLogger(__name__)
 Doubt = Callable[[Sequence[str]], Refused | None]
 
 
-def no_doubt(repositories: Sequence[str]) -> None:
-    return None
-
-
 class Quarantines:
-    """For as long as the storage lock is held. What it does is added to `outcome`.
+    """For as long as the storage lock is held. What it does is added to `ledger`.
 
     Putting back needs only `lock_guard`. Deleting needs `guard`, which in a cluster checks the Lease as well.
     """
@@ -43,12 +38,12 @@ class Quarantines:
     def __init__(
         self,
         storage: Storage,
-        outcome: Outcome,
+        ledger: Ledger,
         lock_guard: Guard,
         guard: Guard | None = None,
         window: UndoWindow = None,
     ) -> None:
-        self._storage, self._outcome, self._window = storage, outcome, window
+        self._storage, self._ledger, self._window = storage, ledger, window
         self._lock_guard, self._guard = lock_guard, guard or lock_guard
         # One moment for the whole run, so that what it has just held does not expire under it.
         self._now = storage.now() / 1e9
@@ -89,15 +84,15 @@ class Quarantines:
             return True
         for need in (need for need in possible if need.image in images):
             log.info("Restored %s from quarantine, as it %s", need.image.name, need.why)
-        self._outcome.restored += images
+        self._ledger.restored += images
         return True
 
     def is_in_the_way(self) -> bool:
         """Whether what is due takes more room than is left, so that a run can't wait to free it."""
         items = [item for journal in self._due(self.journals) for item in journal.held().values()]
-        return bool(items) and room.is_nearly_full(self._storage, sum(item.size for item in items), len(items))
+        return bool(items) and self._storage.room().is_nearly_full(sum(item.size for item in items), len(items))
 
-    def free_due(self, inventory: Inventory, usage: Usage, doubt: Doubt = no_doubt, full: bool = False) -> None:
+    def free_due(self, inventory: Inventory, usage: Usage, doubt: Doubt, full: bool = False) -> None:
         """`full` says that a write has failed for lack of room, though the volume shows some."""
         if full:
             self._excess = math.inf
@@ -107,7 +102,7 @@ class Quarantines:
         for need in find_needs(self._storage, self.journals, inventory, usage):
             staying |= need.runs
             if need.why != DELETED:
-                self._outcome.note_damage([_not_restored(need)])
+                self._ledger.note_damage([_not_restored(need)])
         for journal in self.journals:
             if journal.run not in staying and (refusal := self._doubt_of(journal, inventory, doubt)):
                 log.warning("The quarantine of the run %s stays. %s", journal.run, refusal)
@@ -128,7 +123,7 @@ class Quarantines:
         done.images = restoring.select(contents, [name for name in wanted if name not in done.rolled_back])
         done.restored = self._put_back(done.images, restoring.parts_for(contents, done.images))
         done.superseded = {image for image in done.images if restoring.is_superseded(self._storage, image)}
-        done.held = self._outcome.held
+        done.held = self._ledger.held
         return done
 
     def committed(self, runs: Collection[str]) -> list[Journal]:
@@ -146,7 +141,7 @@ class Quarantines:
         return [journal for journal in self.journals if journal.commit and (not runs or journal.run in runs)]
 
     def refuse_if_needed(
-        self, to_delete: Sequence[Journal], read_usage: Callable[[Inventory], Usage], doubt: Doubt = no_doubt
+        self, to_delete: Sequence[Journal], read_usage: Callable[[Inventory], Usage], doubt: Doubt
     ) -> None:
         """For a purge that the user asks for, which is no time to restore anything unasked."""
         inventory, runs = survey.survey(self._storage), {journal.run for journal in to_delete}
@@ -169,8 +164,8 @@ class Quarantines:
 
     def purge(self, to_delete: Sequence[Journal]) -> None:
         """Oldest first, so that a purge which is cut off leaves the later runs' images whole."""
-        # On S3, an interrupted run still needs the tags' histories.
-        may_tidy = self._storage.renames or all(journal.commit for journal in self.journals)
+        # An interrupted run may need the tags' histories, and has tidied after every earlier one.
+        may_tidy = all(journal.commit for journal in self.journals)
         for journal in to_delete:
             if may_tidy:
                 journal.tidy(self._guard)
@@ -239,8 +234,8 @@ class Quarantines:
         self._report()
 
     def _count(self, freed: int, damage: list[Damage]) -> None:
-        self._outcome.freed += freed
-        self._outcome.note_damage(damage)
+        self._ledger.freed += freed
+        self._ledger.note_damage(damage)
         self._excess -= freed
 
     def _put_back(self, images: Sequence[HeldImage], parts: list[HeldPart]) -> int:
@@ -262,8 +257,8 @@ class Quarantines:
 
     def _report(self) -> None:
         holds = [(journal, journal.commit) for journal in self.journals if journal.commit]
-        self._outcome.held = sum(journal.held_bytes() for journal, _ in holds)
-        self._outcome.held_until = max((expiry.held_until(commit, self._window) for _, commit in holds), default=0.0)
+        self._ledger.held = sum(journal.held_bytes() for journal, _ in holds)
+        self._ledger.held_until = max((expiry.held_until(commit, self._window) for _, commit in holds), default=0.0)
 
 
 def _at_stake(inventory: Inventory) -> set[Key]:

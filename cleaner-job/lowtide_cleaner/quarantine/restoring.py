@@ -13,7 +13,7 @@ from lowtide.image_names import ImageRef, bare, is_repository
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.layout import BLOB, LAYER, TAG, Key
 from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
-from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage import Files, Guard
 
 _FIRST = {BLOB: 0, LAYER: 1}
 
@@ -112,12 +112,10 @@ def move(parts: list[HeldPart], guard: Guard) -> None:
     for (journal, kind), batch in groupby(parts, lambda part: (part.journal, part.item.kind)):
         items = {part.number: part.item for part in batch}
         # So that the next run leaves the parts of a restore that was cut off. A tag's time is that of its push.
-        if kind != TAG:
-            journal.quarantine.touch(items, guard)
-        journal.quarantine.move_out(items, guard)
+        journal.quarantine.move_out(items, guard, as_new=kind != TAG)
 
 
-def is_superseded(storage: Storage, image: HeldImage) -> bool:
+def is_superseded(storage: Files, image: HeldImage) -> bool:
     """Read afterwards, as a push may have taken the tag at the last moment."""
     if not image.tag:
         return False

@@ -10,7 +10,8 @@ from lowtide.units import format_count
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.kits.pruning import Pruning
 from lowtide_cleaner.kits.tree import UNUSED, Kit
-from lowtide_cleaner.report import runs as reports
+from lowtide_cleaner.report.runs import candidates_text, outcome_json
+from lowtide_cleaner.report.text import paragraphs, table
 
 # A longer chain is drawn no deeper, so that lines stay readable.
 _DEEPEST = 20
@@ -84,24 +85,24 @@ class Report:
             ],
             "deleted": list(map(str, self.deleted)),
             "imagesLeft": list(self.images_left),
-            "run": self.run and reports.outcome_json(self.run),
+            "run": self.run and outcome_json(self.run),
         }
 
     def text(self) -> str:
         parts = [
             "" if self.tree_shown else self.tree_text(),
-            reports.candidates_text(self.run.removed if self.run else []),
+            candidates_text(self.run.removed if self.run else []),
             self._images_text(),
             "" if self.error else printable(self.message),
         ]
-        return "\n\n".join(filter(None, parts))
+        return paragraphs(*parts)
 
     def tree_text(self) -> str:
         rows = [
             ("   " * (min(depth, _DEEPEST) - 1) + ("`- " if depth else "") + str(kit), action, reason)
             for _, kit, depth, action, reason in self._rows()
         ]
-        return reports.table(("KIT", "ACTION", "REASON"), rows) if rows else ""
+        return table(("KIT", "ACTION", "REASON"), rows) if rows else ""
 
     def _images_text(self) -> str:
         lines = [printable(cause or image) for image, cause in self.images_left.items()]

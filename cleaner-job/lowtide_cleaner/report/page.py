@@ -2,27 +2,27 @@
 
 import base64
 import hashlib
-import html
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
 import click
+import jinja2
+from markupsafe import Markup
 
 from lowtide.errors import LowtideError
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count, format_time
 from lowtide_cleaner.explain.causes import Cause
 from lowtide_cleaner.explain.listing import ListedImage, Listing
-from lowtide_cleaner.explain.space import GROUPINGS, Space, measure
+from lowtide_cleaner.explain.space import GROUPINGS, measure
 from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.report.treemap import HEADER, Box, Rectangle, Tile, draw
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Catalog
 
-# These and the canvas bound the page, whatever the store holds.
-_OPEN_ROWS, _ROWS, _TEXT_LENGTH = 12, 300, 400
+# These and the template's count of rows bound the page, whatever the store holds.
+_TEXT_LENGTH = 400
 _CANVAS = Rectangle(0, 0, 1166, 460)
 # Of the treemap's font, on the wide side.
 _LETTER_WIDTH = 7.4
@@ -37,10 +37,9 @@ _STATES: dict[str, str] = {
     Cause.DAMAGE: "Kept for damage",
     _OTHER: "Other",
 }
-_NUMBERS = {"Images", "Size", "Unique", "Shared", "Frees"}
 
 
-def write_page(file: Path | str, found: Preview, storage: Storage) -> None:
+def write_page(file: Path | str, found: Preview, storage: Catalog) -> None:
     """`-` is standard output."""
     page = _page(Listing(found, storage), storage.location).encode()
     try:
@@ -76,143 +75,43 @@ def tiles_of(listing: Listing, stored: int) -> list[Tile]:
 
 
 def _page(listing: Listing, location: str) -> str:
-    found, style = listing.found, resources.files(__package__).joinpath("page.css").read_text()
-    spaces = [measure(listing, by, found.inventory.repositories) for by in GROUPINGS]
-    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{style_hash}'; base-uri 'none'; form-action 'none'"
-    parts = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>Lowtide: {_text(location)}</title>\n<style>{style}</style>\n<main>",
-        f"<h1>A run would free {format_bytes(found.plan.bytes)} of {format_bytes(spaces[0].stored)}</h1>",
-        _note(f"Lowtide's preview of {location} at {format_time(time.time())}. Nothing was changed."),
-        _figures(listing, spaces[0]),
-        *(f'<section class="warning"><p>{_text(warning)}</p></section>' for warning in found.warnings[:_OPEN_ROWS]),
-        _treemap(tiles_of(listing, spaces[0].stored)),
-        _section("Damage", _table(("Path", "Problem"), found.plan.damage, "verify")) if found.plan.damage else "",
-        _to_delete(listing),
-        _staying(listing),
-        *map(_groups, spaces),
-        "</main>\n</html>\n",
-    ]
-    return "\n".join(parts)
-
-
-def _figures(listing: Listing, space: Space) -> str:
-    to_delete, capacity = sum(image.goes for image in listing.images), listing.found.capacity
-    figures = {
-        "Repositories": f"{len(space.groups):,}",
-        "Images that stay": f"{len(listing.images) - to_delete:,}",
-        "Images that go": f"{to_delete:,}",
-        "Stored after a run": format_bytes(space.stored - space.reclaimable),
-    }
-    if capacity and capacity.total:
-        figures["Free on the volume now"] = format_bytes(capacity.available)
-    return f"<dl>{''.join(f'<div><dt>{name}</dt><dd>{value}</dd></div>' for name, value in figures.items())}</dl>"
-
-
-def _treemap(tiles: list[Tile]) -> str:
+    package = resources.files(__package__)
+    style = package.joinpath("page.css").read_text()
+    spaces = [measure(listing, by, listing.found.inventory.repositories) for by in GROUPINGS]
+    tiles = tiles_of(listing, spaces[0].stored)
     sizes = {state: sum(tile.size for tile in tiles if tile.state == state) for state in _STATES}
-    legend = "".join(
-        f'<li class="{state}">{_STATES[state]} <span class="faint">{format_bytes(size)}</span></li>'
-        for state, size in sizes.items()
-        if size > 0
-    )
-    if not legend:
-        return _section("Where the space is", _note("The store is empty."))
-    boxes = "\n".join("".join(_box(box)) for box in draw(tiles, _CANVAS))
-    return _section(
-        "Where the space is",
-        f"<ul>{legend}</ul>",
-        f'<svg viewBox="0 0 {_CANVAS.width} {_CANVAS.height}" role="img" aria-label="Treemap">{boxes}</svg>',
-        _note("Point at a tile for its reason. A layer that stays is split evenly among the images that keep it."),
+    templates = jinja2.Environment(autoescape=True, finalize=_text, undefined=jinja2.StrictUndefined)
+    templates.filters |= {"bytes": format_bytes, "counted": format_count, "number": "{:,}".format}
+    return templates.from_string(package.joinpath("page.html").read_text()).render(
+        found=listing.found,
+        images=listing.images,
+        location=location,
+        now=format_time(time.time()),
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        spaces=spaces,
+        states=_STATES,
+        legend={state: size for state, size in sizes.items() if size > 0},
+        canvas=_CANVAS,
+        boxes=[(box, _labels(box)) for box in draw(tiles, _CANVAS)],
     )
 
 
-def _box(box: Box) -> Iterator[str]:
-    (x, y, width, height), size = box.place, format_bytes(box.size)
-    tip = filter(None, (box.name, f"{size}, {_STATES[box.state].lower()}" if box.state else size, box.note))
-    yield f'<g class="{box.state or "frame"}"><title>{"&#10;".join(map(_text, tip))}</title>'
-    yield f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" rx="3"/>'
-    room, label = int((width - 8) / _LETTER_WIDTH), printable(box.label)
+def _labels(box: Box) -> list[str]:
+    """The lines of text that fit into it."""
+    size, label, room = format_bytes(box.size), printable(box.label), int((box.place.width - 8) / _LETTER_WIDTH)
     if box.state:
-        lines = [label, *[size] * (len(size) <= room)]
+        lines = [label, size] if len(size) <= room else [label]
     else:
         lines = [both if len(both := f"{label} · {size}") <= room else label]
-    for number, line in enumerate(lines):
-        if room >= min(len(label), 5) and height >= HEADER + 15 * number:
-            yield f'<text x="{x + 5:.1f}" y="{y + 14 + 15 * number:.1f}">{_text(line, room)}</text>'
-    yield "</g>"
+    fitting = [line for number, line in enumerate(lines) if box.place.height >= HEADER + 15 * number]
+    return [_cut(line, room) for line in fitting] if room >= min(len(label), 5) else []
 
 
-def _to_delete(listing: Listing) -> str:
-    plan = listing.found.plan
-    rows = [
-        (image.name, str(image.owner or "-"), image.reason, format_bytes(image.bytes))
-        for image in sorted(plan.candidates, key=lambda image: -image.bytes)
-    ]
-    leftovers = f"Unused blobs, abandoned uploads and stale links free {format_bytes(plan.leftover_bytes.total())}."
-    return _section(
-        "What would go, and why",
-        _table(("Image", "Owner", "Why", "Frees"), rows, "gc check"),
-        _note(leftovers) if plan.leftovers.total() else "",
-    )
+def _text(value: object) -> str:
+    """All that comes from the store or the cluster passes through here, and is then escaped."""
+    return value if isinstance(value, Markup) else _cut(printable(str(value)), _TEXT_LENGTH)
 
 
-def _staying(listing: Listing) -> str:
-    rows = [
-        (image.name, image.reason, format_bytes(image.bytes), format_bytes(image.unique_bytes))
-        for image in sorted(listing.images, key=lambda image: -image.bytes)
-        if not image.goes
-    ]
-    return _section("What stays, and why", _table(("Image", "Why", "Size", "Unique"), rows, "ls"))
-
-
-def _groups(space: Space) -> str:
-    heading = (space.by.capitalize(), "Images", "Size", "Unique", "Shared", "Frees")
-    rows = [
-        (
-            group.name + f" ({', '.join(group.sources)})" * bool(group.sources),
-            f"{group.images:,}",
-            *map(format_bytes, (group.bytes, group.unique, group.shared, group.frees)),
-        )
-        for group in space.groups
-    ]
-    source = "An image counts in its owner's namespace, else in those of its users."
-    table = _table(heading, rows, f"du --by {space.by}")
-    return _section(f"By {space.by}", table, _note(source) if space.by == "namespace" else "")
-
-
-def _table(heading: Sequence[str], rows: Sequence[Sequence[str]], command: str) -> str:
-    """`command` prints the rows that don't fit."""
-
-    def line(tag: str, cells: Sequence[str]) -> str:
-        opening = [f'<{tag} class="number">' if name in _NUMBERS else f"<{tag}>" for name in heading]
-        return (
-            f"<tr>{''.join(f'{start}{_text(cell)}</{tag}>' for start, cell in zip(opening, cells, strict=True))}</tr>"
-        )
-
-    def table(part: Sequence[Sequence[str]]) -> str:
-        return "\n".join(["<table>", line("th", heading), *(line("td", row) for row in part), "</table>"])
-
-    parts = [table(rows[:_OPEN_ROWS]) if rows else _note("None.")]
-    if more := rows[_OPEN_ROWS:_ROWS]:
-        parts.append(f"<details><summary>{format_count(len(more), 'more row')}</summary>{table(more)}</details>")
-    if len(rows) > _ROWS:
-        parts.append(_note(f"These are the first {_ROWS} of {len(rows):,}. `lowtide {command}` prints all."))
-    return "\n".join(parts)
-
-
-def _section(title: str, *parts: str) -> str:
-    return "\n".join([f"<section><h2>{title}</h2>", *parts, "</section>"])
-
-
-def _note(text: str) -> str:
-    return f'<p class="faint">{_text(text)}</p>'
-
-
-def _text(text: str, length: int = _TEXT_LENGTH) -> str:
-    """All that comes from the store or the cluster passes through here."""
-    text = printable(text)
-    return html.escape(text if len(text) <= length else f"{text[: length - 1]}…")
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"

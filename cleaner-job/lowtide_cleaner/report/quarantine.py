@@ -11,7 +11,7 @@ from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import UndoWindow, held_until
 from lowtide_cleaner.quarantine.restoring import Restoration
-from lowtide_cleaner.report.runs import table
+from lowtide_cleaner.report.text import paragraphs, table
 
 
 @dataclass
@@ -55,7 +55,7 @@ def listing_text(found: dict[str, Any]) -> str:
         )
         for image in found["images"]
     ]
-    return _paragraphs(
+    return paragraphs(
         table(("RUN", "HOLDS", "UNTIL"), runs), table(("RUN", "IMAGE", "DIGEST", "WHOLE"), images) if images else ""
     )
 
@@ -78,7 +78,7 @@ def restoration_text(done: Restoration, gc: GcConfig) -> str:
         for image in done.images
         if image in done.superseded
     ]
-    return _paragraphs(images_text(done.images), "\n".join(notes), _restoration_message(done, gc))
+    return paragraphs(images_text(done.images), "\n".join(notes), _restoration_message(done, gc))
 
 
 def purge_json(done: Purge) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def purge_json(done: Purge) -> dict[str, Any]:
 
 
 def purge_text(done: Purge) -> str:
-    return _paragraphs(
+    return paragraphs(
         table(("PATH", "PROBLEM"), done.outcome.damage) if done.outcome.damage else "", _purge_message(done)
     )
 
@@ -123,7 +123,3 @@ def _purge_message(done: Purge) -> str:
 
 def _still_held(count: int) -> str:
     return f" {format_bytes(count)} is still held for undo." if count else ""
-
-
-def _paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))

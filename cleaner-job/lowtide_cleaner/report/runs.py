@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count, format_duration, format_time
 from lowtide_cleaner.gc.outcome import Outcome, purge_command
+from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.model.inventory import Damage
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG, UPLOAD
 from lowtide_cleaner.planning.plan import Candidate, Plan
+from lowtide_cleaner.quarantine.contents import HeldImage
 from lowtide_cleaner.quarantine.expiry import TOO_FULL
+from lowtide_cleaner.quarantine.forecast import Forecast
+from lowtide_cleaner.report.text import paragraphs, table
 from lowtide_cleaner.storage import Capacity
 
 if TYPE_CHECKING:
-    from lowtide_cleaner.gc.preview import Preview
     from lowtide_cleaner.planning.retention import Tally
-    from lowtide_cleaner.quarantine.contents import HeldImage
-    from lowtide_cleaner.quarantine.forecast import Forecast
 
 _LEFTOVERS = {
     BLOB: "unused blob",
@@ -29,23 +30,12 @@ _LISTED_UNKNOWN = 10
 _LISTED_RETAINED = 20
 
 
-def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Laid out as kubectl does: one line for each row, and nothing cut off."""
-    cells = [[printable(str(cell)) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def capacity_json(capacity: Capacity | None) -> dict[str, int] | None:
-    return capacity and {"totalBytes": capacity.total, "usedBytes": capacity.used, "availableBytes": capacity.available}
-
-
 def candidate_json(candidate: Candidate) -> dict[str, Any]:
     fields = {key: getattr(candidate, key) for key in ("repository", "tag", "digest", "reason", "bytes")}
     return fields | {"owner": candidate.owner and candidate.owner._asdict()}
 
 
-def plan_json(found: "Preview") -> dict[str, Any]:
+def plan_json(found: Preview) -> dict[str, Any]:
     plan, ahead = found.plan, found.forecast
     return {
         "candidates": [candidate_json(candidate) for candidate in plan.candidates],
@@ -61,7 +51,7 @@ def plan_json(found: "Preview") -> dict[str, Any]:
         "keptBy": [{"kind": kind, "bytes": size} for kind, size in found.kept_by.items()],
         "damage": [damage._asdict() for damage in plan.damage],
         "unknown": plan.unknown,
-        "storage": capacity_json(found.capacity),
+        "storage": found.capacity and found.capacity.as_json(),
         "warnings": found.warnings,
     }
 
@@ -111,11 +101,11 @@ def outcome_json(outcome: Outcome) -> dict[str, Any]:
         "windowSeconds": round(outcome.window_seconds, 3),
         "damage": [damage._asdict() for damage in outcome.damage],
         "unknown": outcome.unknown,
-        "storage": capacity_json(outcome.capacity),
+        "storage": outcome.capacity and outcome.capacity.as_json(),
     }
 
 
-def forecast_text(plan: Plan, ahead: "Forecast") -> str:
+def forecast_text(plan: Plan, ahead: Forecast) -> str:
     """What follows "would remove…"."""
     freed = f"free {format_bytes(plan.bytes - ahead.holds)}"
     if not ahead.seconds:
@@ -127,7 +117,7 @@ def forecast_text(plan: Plan, ahead: "Forecast") -> str:
 
 
 def plan_text(
-    plan: Plan, ahead: "Forecast", capacity: Capacity | None = None, kept_by: Mapping[str, int] | None = None
+    plan: Plan, ahead: Forecast, capacity: Capacity | None = None, kept_by: Mapping[str, int] | None = None
 ) -> str:
     keepers = [(kind, format_bytes(size)) for kind, size in (kept_by or {}).items()]
     leftovers = [
@@ -153,17 +143,17 @@ def plan_text(
         *_findings(plan.damage, plan.unknown),
         total,
     ]
-    return "\n\n".join(filter(None, parts))
+    return paragraphs(*parts)
 
 
-def _restores_text(images: Sequence["HeldImage"]) -> str:
+def _restores_text(images: Sequence[HeldImage]) -> str:
     names = [image.name for image in images]
     return _first_of("Needed, so a run would restore from quarantine:", names, _LISTED_RETAINED) if names else ""
 
 
 def outcome_text(outcome: Outcome) -> str:
     parts = [candidates_text(outcome.removed), *_findings(outcome.damage, outcome.unknown), outcome.message]
-    return "\n\n".join(filter(None, parts))
+    return paragraphs(*parts)
 
 
 def capacity_text(capacity: Capacity | None) -> str:

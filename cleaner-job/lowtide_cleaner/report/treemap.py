@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import squarify
+
 HEADER = 19
 _PADDING = 3
 # What would be smaller is merged with its like.
@@ -50,7 +52,7 @@ def _fill(tiles: list[Tile], depth: int, place: Rectangle) -> Iterator[Box]:
     small = [tile for branch in branches.values() if _size(branch) < least for tile in branch]
     parts = [*((part, True) for part in large), *((part, False) for part in _by_state(small))]
     parts.sort(key=lambda part: -_size(part[0]))
-    for (part, is_branch), spot in zip(parts, squarify([_size(part) for part, _ in parts], place), strict=True):
+    for (part, is_branch), spot in zip(parts, _divide(place, [_size(part) for part, _ in parts]), strict=True):
         roomy = spot.width >= _SMALLEST_FRAME[0] and spot.height >= _SMALLEST_FRAME[1]
         if is_branch and roomy and len(part) > 1:
             common = _common(part)
@@ -59,7 +61,7 @@ def _fill(tiles: list[Tile], depth: int, place: Rectangle) -> Iterator[Box]:
             yield from _fill(part, len(common), Rectangle(spot.x + _PADDING, spot.y + HEADER, width, height))
         else:
             alike = _by_state(part)
-            for group, share in zip(alike, squarify(list(map(_size, alike)), spot), strict=True):
+            for group, share in zip(alike, _divide(spot, list(map(_size, alike))), strict=True):
                 yield _merged(group, depth, share)
 
 
@@ -71,31 +73,10 @@ def _merged(tiles: list[Tile], depth: int, place: Rectangle) -> Box:
     return Box(place, _label(common, depth) or count, "".join(common), _size(tiles), first.state, count)
 
 
-def squarify(sizes: Sequence[float], place: Rectangle) -> Iterator[Rectangle]:
-    """One rectangle for each size, in strips that grow while that makes them squarer. The largest must be first."""
-    x, y, width, height = place
-    start = 0
-    while start < len(sizes):
-        rest, side, length = sum(sizes[start:]), min(width, height), max(width, height)
-        end, total, best = start, 0.0, float("inf")
-        while end < len(sizes):
-            grown = total + sizes[end]
-            # A rectangle's length along the strip, over the strip's thickness, for each unit of its size.
-            ratio = side * rest / (length * grown * grown) if side > 0 else 1
-            worst = max(ratio * sizes[start], 1 / (ratio * sizes[end]))
-            if worst > best:
-                break
-            end, total, best = end + 1, grown, worst
-        thickness, offset, upright = length * total / rest, 0.0, width >= height
-        for size in sizes[start:end]:
-            along = side * size / total
-            yield Rectangle(x, y + offset, thickness, along) if upright else Rectangle(x + offset, y, along, thickness)
-            offset += along
-        if upright:
-            x, width = x + thickness, width - thickness
-        else:
-            y, height = y + thickness, height - thickness
-        start = end
+def _divide(place: Rectangle, sizes: Sequence[float]) -> list[Rectangle]:
+    """The largest must be first. Below a billionth of it, rounding could leave a size no room at all."""
+    areas = squarify.normalize_sizes([max(size, sizes[0] / 1e9) for size in sizes], place.width, place.height)
+    return [Rectangle(each["x"], each["y"], each["dx"], each["dy"]) for each in squarify.squarify(areas, *place)]
 
 
 def _by_state(tiles: list[Tile]) -> list[list[Tile]]:

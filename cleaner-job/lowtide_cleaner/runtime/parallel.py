@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -13,8 +14,6 @@ R = TypeVar("R")
 
 def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> Iterator[R]:
     """In order. Nothing is still under way once this ends, however it does, so a roll-back races no request."""
-    from concurrent.futures import ThreadPoolExecutor
-
     pool, rest = ThreadPoolExecutor(WORKERS), iter(things)
     try:
         while some := list(islice(rest, WORKERS * 32)):

@@ -39,11 +39,12 @@ def progress(step: str, total: int | None = None) -> Iterator[Advance]:
 
 @contextmanager
 def _live_line(step: str, total: int | None) -> Iterator[Advance]:
-    from rich import progress as rich
-    from rich.console import Console
+    from rich import console, progress  # noqa: PLC0415 (slow to import, and most commands show no progress)
 
     count = "{task.completed:,}" + (" of {task.total:,}" if total else "")
-    columns = rich.TextColumn(step), rich.BarColumn(), rich.TextColumn(count), rich.TimeElapsedColumn()
-    with rich.Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as display:
+    columns = progress.TextColumn(step), progress.BarColumn(), progress.TextColumn(count), progress.TimeElapsedColumn()
+    with progress.Progress(
+        *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False
+    ) as display:
         task = display.add_task(step, total=total)
         yield lambda done: display.update(task, completed=done, refresh=True)

@@ -4,16 +4,14 @@ On S3, putting a tag back writes it anew. On any storage, a copy does.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated
 
 import msgspec
 
-from lowtide.errors import Reason, Refused
 from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import Item
-from lowtide_cleaner.storage import Storage, records
-from lowtide_cleaner.storage.filesystem.reserve import NO_ROOM, PIECE_BYTES, PIECES
-from lowtide_cleaner.storage.records import HISTORY, LAST_TIME
+from lowtide_cleaner.storage import Files, records
+from lowtide_cleaner.storage.records import HISTORY, Count, Record, Seconds
+from lowtide_cleaner.storage.room import NO_ROOM
 
 # An image that one run saw in use may have been so until just before the next. However long that gap, only this much
 # of it counts as unused, or a weekly schedule would use up keepAfterUse at once.
@@ -21,35 +19,29 @@ _LONGEST_GAP = 86400.0
 # Of a digest, which only has to tell one tag's images apart.
 _START = 23
 
-_Seconds = Annotated[float, msgspec.Meta(ge=0, lt=LAST_TIME)]
-_Nanoseconds = Annotated[int, msgspec.Meta(ge=0)]
-
 
 class _Push(msgspec.Struct, array_like=True):
     digest: str
-    first: _Nanoseconds
-    last: _Nanoseconds
+    first: Count
+    last: Count
 
 
-class _Record(msgspec.Struct):
+class _Record(Record):
     # When a run last looked at the cluster.
-    at: _Seconds
+    at: Seconds
     # By repository, and then by digest or by tag.
-    used: dict[str, dict[str, _Seconds]]
-    restored: dict[str, dict[str, _Seconds]]
+    used: dict[str, dict[str, Seconds]]
+    restored: dict[str, dict[str, Seconds]]
     pushed: dict[str, dict[str, _Push]]
 
 
 class History:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Files) -> None:
         self._storage, self._unsaved = storage, False
         self._record, self.is_damaged = _Record(0.0, {}, {}, {}), False
         try:
-            if stored := records.read_record(storage, HISTORY):
-                self._record = msgspec.convert(stored, _Record)
-        except (Refused, msgspec.ValidationError) as error:
-            if isinstance(error, Refused) and error.reason != Reason.RECORD_DAMAGED:
-                raise
+            self._record = records.read_record(storage, HISTORY, _Record) or self._record
+        except records.Damaged:
             self.is_damaged = True
         self.used, self.restored = self._record.used, self._record.restored
 
@@ -112,9 +104,8 @@ class History:
         # A damaged record stays until a run has seen it, and has counted every image as just used.
         if not self._unsaved or self.is_damaged:
             return True
-        data, room = records.encode(HISTORY, msgspec.to_builtins(self._record)), self._storage.room()
-        # The reserve is for the journal.
-        if room and (room.bytes < len(data) + 2 * PIECES * PIECE_BYTES or room.inodes < 2 * PIECES):
+        data = records.encode(HISTORY, self._record)
+        if not self._storage.room().is_plenty(len(data)):
             return False
         try:
             self._storage.write(HISTORY, data)

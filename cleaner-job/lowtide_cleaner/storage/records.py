@@ -3,61 +3,68 @@
 import gzip
 import json
 import zlib
-from typing import Any
+from typing import Annotated, TypeVar
+
+import msgspec
 
 from lowtide.errors import Reason, Refused
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Files
 
 VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
 HISTORY = f"{layout.OWN}/history.json.gz"
 LAST_SEEN = f"{layout.OWN}/last-seen.json.gz"
-# A record's own numbers are times, and no date can be written past the year 9999.
-LAST_TIME = 253_402_300_800
+
+# No date can be written past the year 9999.
+Seconds = Annotated[float, msgspec.Meta(ge=0, lt=253_402_300_800)]
+Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-def encode(path: str, record: dict[str, Any]) -> bytes:
-    data = json.dumps({"version": VERSION, **record}, separators=(",", ":")).encode()
+class Record(msgspec.Struct, rename="camel"):
+    """Each file's model derives from it. Keys that a model does not know are passed over."""
+
+
+class _Header(Record):
+    version: int
+
+
+R = TypeVar("R", bound=Record)
+
+
+def encode(path: str, record: Record) -> bytes:
+    # msgspec's own JSON refuses the names of files that are not UTF-8.
+    data = json.dumps({"version": VERSION, **msgspec.to_builtins(record)}, separators=(",", ":")).encode()
     return gzip.compress(data, compresslevel=1) if path.endswith(".gz") else data
 
 
-def write_record(storage: Storage, path: str, record: dict[str, Any]) -> None:
+def write_record(storage: Files, path: str, record: Record) -> None:
     storage.write(path, encode(path, record))
 
 
-def read_record(storage: Storage, path: str, **fields: type | tuple[type, ...]) -> dict[str, Any] | None:
-    """None if there is no such file. `fields` are the keys that it must have, with their types."""
-    data = storage.read(path)
-    if data is None:
+def read_record(storage: Files, path: str, model: type[R]) -> R | None:
+    """None if there is no such file."""
+    if (data := storage.read(path)) is None:
         return None
     try:
-        record = json.loads(gzip.decompress(data) if path.endswith(".gz") else data)
-    except (ValueError, OSError, EOFError, zlib.error, RecursionError):
-        record = None
-    if not isinstance(record, dict) or not isinstance(record.get("version"), int):
-        raise unreadable(storage, path)
-    if record["version"] != VERSION:
-        raise Refused(
-            Reason.NEWER_FORMAT,
-            f"{storage.location}/{path} has format version {record['version']}, and this release reads {VERSION}. "
-            "Run the release that wrote it, or a later one.",
-        )
-    if not all(_is_sound(record.get(key), kind) for key, kind in fields.items()):
-        raise unreadable(storage, path)
-    return record
+        document = json.loads(gzip.decompress(data) if path.endswith(".gz") else data)
+        if (version := msgspec.convert(document, _Header).version) == VERSION:
+            return msgspec.convert(document, model)
+    except (ValueError, msgspec.ValidationError, OSError, EOFError, zlib.error, RecursionError):
+        raise unreadable(storage, path) from None
+    raise Refused(
+        Reason.NEWER_FORMAT,
+        f"{storage.location}/{path} has format version {version}, and this release reads {VERSION}. "
+        "Run the release that wrote it, or a later one.",
+    )
 
 
-def is_time(value: object) -> bool:
-    return _is_sound(value, float)
+class Damaged(Refused):
+    pass
 
 
-def _is_sound(value: object, kind: type | tuple[type, ...]) -> bool:
-    return isinstance(value, kind) and (not isinstance(value, int | float) or 0 <= value < LAST_TIME)
-
-
-def unreadable(storage: Storage, path: str) -> Refused:
-    return Refused(
+def unreadable(storage: Files, path: str) -> Damaged:
+    return Damaged(
         Reason.RECORD_DAMAGED,
         f"Lowtide's own file {storage.location}/{path} is damaged or missing. Restore it from a backup, "
         "or follow RecordDamaged in the runbook.",

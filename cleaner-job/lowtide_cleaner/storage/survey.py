@@ -7,14 +7,14 @@ from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.inventory import EMPTY_LINK, Inventory
 from lowtide_cleaner.model.manifests import MAX_INDEX_DEPTH, MAX_MANIFEST_BYTES, Manifest, Unreadable
 from lowtide_cleaner.runtime.progress import progress
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Catalog
 
 ReadBlobs = Callable[[Collection[str], int], Iterator[tuple[str, bytes | OSError]]]
 # Far longer than the registry takes between truncating a link and writing it.
 _REWRITE_SECONDS = 0.05
 
 
-def scan(storage: Storage) -> Inventory:
+def scan(storage: Catalog) -> Inventory:
     """Before 3.1 the registry rewrites a link in place, so one that is seen empty gets a second look."""
     with progress("Reading repositories") as advance:
         inventory = storage.scan(advance)
@@ -29,7 +29,7 @@ def scan(storage: Storage) -> Inventory:
     return inventory
 
 
-def survey(storage: Storage, known: Inventory | None = None) -> Inventory:
+def survey(storage: Catalog, known: Inventory | None = None) -> Inventory:
     """Manifests are named by their content, so those of an earlier survey need no second read."""
     inventory = scan(storage)
     if known:

@@ -19,7 +19,6 @@ def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Us
         if source.kinds or source.resource in CORE_WORKLOADS:
             expectations.see(source.resource.kind, source.kinds, obj)
 
-    stored = {name: repository.tags for name, repository in inventory.repositories.items()}
-    reader = Reader(cluster, stored, on_object=expect, held=held)
+    reader = Reader(cluster, inventory, held, on_object=expect)
     reader.list_all()
     return reader.usage(), expectations.references()

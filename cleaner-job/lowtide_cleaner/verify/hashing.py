@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from lowtide_cleaner.runtime.progress import progress
-from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage import Catalog
 
 # Reading and hashing both release the interpreter's lock.
 _THREADS = 4
 
 
-def rehash(storage: Storage, sizes: Mapping[str, int]) -> dict[str, str]:
+def rehash(storage: Catalog, sizes: Mapping[str, int]) -> dict[str, str]:
     """What is wrong with each blob that is not what its digest says."""
     problems: dict[str, str] = {}
     digests, turn, stopped = iter(sizes), threading.Lock(), threading.Event()

@@ -2,29 +2,10 @@
 
 from hypothesis import strategies as st
 
-from lowtide_cleaner.gc.ports import Surroundings
-from lowtide_cleaner.gc.run import plan_for, read_store
 from testbed.builders import images
-from testbed.builders.inventories import delete_unused, usage_of
 
 REPOSITORIES = st.sampled_from(["app", "app/nested", "web", "other/app"])
 LAYERS = [images.layer(n, 10 + 40 * n) for n in range(6)]
-
-
-class Cluster(Surroundings):
-    def __init__(self, references, running):
-        super().__init__(delete_unused)
-        self._references, self._running = references, running
-
-    @property
-    def takes_writes(self):
-        return self._running
-
-    def read_usage(self, inventory, held):
-        self.usage = usage_of(inventory, *self._references)
-
-    def plan(self, storage, options, now):
-        return plan_for(storage, self, read_store(storage, self, []), options, now)
 
 
 class Model:

@@ -4,7 +4,6 @@ A *counter* is a function that runs in that process and puts `Writes.around` aro
 """
 
 import itertools
-import multiprocessing
 import os
 import random
 import signal
@@ -12,11 +11,12 @@ import threading
 import time
 from typing import NamedTuple
 
-# Imported once, by the server that forks.
-_PRELOAD = [
-    "pytest",
-    *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cli.wiring", "storage.opening", "storage.s3")),
-]
+from lowtide.kube import Kube
+from lowtide_cleaner.gc import preflight
+from lowtide_cleaner.storage.s3.bucket import Bucket, Deleted
+from lowtide_cleaner.storage.s3.lock import LOCKS
+from testbed.faults.ports import FORKS, after, before, run_command
+
 _PATIENCE = 120
 
 
@@ -56,11 +56,10 @@ class Writes:
 
         setattr(owner, name, wrapper)
 
-    def report_phases(self, surroundings):
+    def report_phases(self, barrier):
         """The run waits at the start of each phase until the test lets it go on."""
-        enter, preflight = surroundings.enter, surroundings.preflight
-        surroundings.enter = lambda this, phase, *rest: (enter(this, phase, *rest), self._reach(str(phase)))[0]
-        surroundings.preflight = lambda this, storage: (self._reach("Planning"), preflight(this, storage))[1]
+        before(barrier, "preflight", lambda _: self._reach("Planning"))
+        after(barrier, "enter", lambda _, phase, *rest: self._reach(str(phase)))
 
     def _reach(self, phase):
         if phase != self._phase:
@@ -93,10 +92,13 @@ def _unless_pipe(name, path):
 
 def bucket_writes(writes):
     """A batch is deleted key by key, as a server may get through any part of one."""
-    from lowtide_cleaner.storage.s3.bucket import Bucket, Deleted
+    locks = set()
 
     def unless_renewal(_, key, *__):
-        return threading.current_thread().name != "storage lock" and ("put", key)
+        if key in locks:
+            return None
+        locks.update([key] if key.startswith(LOCKS) else [])
+        return "put", key
 
     writes.around(Bucket, "put", unless_renewal)
     writes.around(Bucket, "copy", lambda _, source, target, *__: ("copy", source, target))
@@ -112,8 +114,6 @@ def bucket_writes(writes):
 
 
 def api_writes(writes):
-    from lowtide.kube import Kube
-
     writes.around(Kube, "request", lambda _, method, path, *__, **___: method != "GET" and (method, path))
 
 
@@ -126,34 +126,21 @@ def skew_clock(seconds):
 
 
 def _main(pipe, args, env, folder, counters, kill_at, skew, seed):
-    from lowtide_cleaner.cli import main
-    from lowtide_cleaner.cluster.usage import ClusterSurroundings
-    from lowtide_cleaner.gc import ports as surroundings
-    from lowtide_cleaner.gc import preflight as canary
-    from lowtide_cleaner.gc.ports import Surroundings
-
-    os.environ.clear()
-    os.environ.update(env)
-    for number, name in ((1, "stdout"), (2, "stderr")):
-        os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
     # The canary's digest decides which folders are made, and so the writes' numbers.
     os.urandom = random.Random(seed).randbytes
     skew_clock(skew)
     # There is one replica, and asking it 48 times would take most of each run.
-    canary.TRIES = surroundings.TRIES = 1
+    preflight.TRIES = 1
     writes = Writes(pipe, kill_at)
-    writes.report_phases(ClusterSurroundings if "auto-cleanup" in args else Surroundings)
     for counter in counters:
         counter(writes)
-    main(args)
+    run_command(args, env, folder, lambda storage, usage, barrier: writes.report_phases(barrier))
 
 
 def run_wrapped(args, env, folder, *, counters=(), kill_at=None, skew=0, seed=None, on_phase=lambda phase, pid: None):
     """Returns the exit code and the writes that were begun. The output is in `folder`."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOAD)
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_main, args=(theirs, args, env, folder, counters, kill_at, skew, seed))
+    ours, theirs = FORKS.Pipe()
+    process = FORKS.Process(target=_main, args=(theirs, args, env, folder, counters, kill_at, skew, seed))
     process.start()
     theirs.close()
     writes = []

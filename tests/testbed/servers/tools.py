@@ -14,6 +14,8 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import rattler
+
 from testbed import PROJECT
 
 TOOLS = PROJECT / ".tools"
@@ -94,7 +96,6 @@ def installed(name: str, install: Callable[[Path], None]) -> Path:
 
 def install_conda(specs: list[str], prefix: Path, runs_at: Path | None = None) -> None:
     """Installs conda-forge packages into `prefix`, to be used there or after a move to `runs_at`."""
-    import rattler
 
     async def install() -> None:
         records = await rattler.solve(

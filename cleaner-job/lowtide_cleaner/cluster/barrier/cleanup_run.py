@@ -13,7 +13,6 @@ from lowtide.units import format_bytes, format_duration, format_time
 from lowtide.window import Phase
 from lowtide.workload import Workload
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.report import runs as reports
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +20,7 @@ KEPT_RECORDS = 20
 # With these, a record stays under 64 KiB.
 LISTED = 20
 _LISTED_IMAGES = 50
+_IMAGE_FIELDS = ("repository", "tag", "digest", "reason", "bytes")
 _TEXT = 1000
 _SECONDS = 10.0
 _RECORD = "The CleanupRun"
@@ -138,10 +138,9 @@ def _final_status(outcome: Outcome, now: float) -> Object:
         "imagesRestored": len(outcome.restored),
         "windowSeconds": round(outcome.window_seconds, 3),
         "window": format_duration(outcome.window_seconds),
-        "storage": reports.capacity_json(outcome.capacity),
+        "storage": outcome.capacity and outcome.capacity.as_json(),
         "removed": [
-            {key: value for key, value in reports.candidate_json(image).items() if key != "owner" and value is not None}
-            for image in largest
+            {key: value for key in _IMAGE_FIELDS if (value := getattr(image, key)) is not None} for image in largest
         ],
         "damageCount": len(outcome.damage),
         "damage": [

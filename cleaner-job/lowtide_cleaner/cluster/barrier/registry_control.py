@@ -12,10 +12,10 @@ from lowtide.workload import Workload, has_switch
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
 from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
 from lowtide_cleaner.cluster.cluster import or_refuse
-from lowtide_cleaner.gc import preflight as canary
-from lowtide_cleaner.gc.preflight import Canary
+from lowtide_cleaner.gc import preflight
+from lowtide_cleaner.gc.preflight import check_registry, each_replica
 from lowtide_cleaner.registry.client import Registry
-from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage import Files, Guard
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +37,20 @@ class RegistryControl:
         self._workload, self._replicas, self._holder, self._guard = workload, replicas, holder, guard
         self._timeout = gc.restart_timeout
         self._rollout = workload and Rollout(kube, workload, gc.restart_timeout, guard)
-        # Set if the registry caches.
-        self._canary: Canary | None = None
+        # If the registry caches, the digest of a blob that is gone.
+        self._canary = ""
         self._switched = False
         self._barrier_trusted_until = 0.0
 
-    def preflight(self, storage: Storage) -> None:
+    def preflight(self, storage: Files) -> None:
         with or_refuse("the registry's Deployment and replicas"):
             deployment = _existing(self._workload) if self._workload else None
             if self._workload and self._rollout and self._workload.make_writable():
                 log.info("Making the registry writable, which a dead run left read-only")
                 self._rollout.wait()
             self._replicas.follow(self.registry.url, deployment)
-            replicas = self._each_replica()
-        probe = Canary(storage, self.registry.url)
-        if probe.is_cached([replica.has_blob for replica in replicas]):
-            if not deployment:
-                raise canary.caching(self.registry.url, " Or set registry.workload, so that each run restarts it.")
-            self._canary = probe
+            addresses = self._replicas.addresses() or ()
+        self._canary = check_registry(storage, self.registry, addresses, bool(deployment), preflight.OR_SET_WORKLOAD)
         if deployment and deployment["spec"].get("paused") and (self._canary or self.read_only):
             raise Refused(
                 Reason.REGISTRY_NOT_READY, f"{self._workload} is paused, so it can't be restarted. Resume it."
@@ -71,7 +67,7 @@ class RegistryControl:
         self._require_empty_cache()
 
     def require_read_only(self) -> None:
-        if self._any_replica(lambda replica: replica.takes_writes(canary.REPOSITORY)):
+        if self._any_replica(lambda replica: replica.takes_writes(preflight.REPOSITORY)):
             raise Refused(
                 Reason.REGISTRY_WRITABLE,
                 f"A replica of {self._workload} takes writes despite the read-only switch. Check that "
@@ -127,18 +123,13 @@ class RegistryControl:
             log.warning("Cannot see to it that %s is writable. The webhook does. %s", self._workload, error)
 
     def _require_empty_cache(self) -> None:
-        probe = self._canary
-        if probe and self._any_replica(lambda replica: replica.has_blob(canary.REPOSITORY, probe.digest)):
+        if self._canary and self._any_replica(lambda replica: replica.has_blob(preflight.REPOSITORY, self._canary)):
             raise Refused(
                 Reason.REGISTRY_CACHES,
                 f"The registry at {self.registry.url} remembers a deleted blob after a restart of {self._workload}. "
                 "Its cache is in Redis, or that is not its Deployment. Remove storage.cache.blobdescriptor from its "
                 "config, or set it to inmemory.",
             )
-
-    def _each_replica(self) -> list[Registry]:
-        direct = [self.registry.at(address) for address in self._replicas.addresses() or ()]
-        return [self.registry, *direct] if direct else [self.registry] * canary.TRIES
 
     def _any_replica(self, question: Callable[[Registry], bool]) -> bool:
         """Patiently, as a Pod without a probe is Ready before it listens, and the EndpointSlices lag."""
@@ -150,7 +141,7 @@ class RegistryControl:
                     raise Refused(
                         Reason.REGISTRY_NOT_READY, f"The registry's Service lacks some replicas of {self._workload}."
                     )
-                return any(map(question, self._each_replica()))
+                return any(map(question, each_replica(self.registry, addresses or ())))
             except Refused as refusal:
                 if refusal.reason == Reason.REGISTRY_DENIED or time.monotonic() > deadline:
                     raise

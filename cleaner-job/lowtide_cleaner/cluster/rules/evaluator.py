@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from lowtide.names import KEEP_LABEL, TTL_LABEL
 from lowtide_cleaner.cluster.rules.policies import Policies
-from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.gc.ports import Snapshot
 from lowtide_cleaner.model.labels import Labels
-from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.retention import Retention
 from lowtide_cleaner.planning.retention.images import images_of, in_use
 from lowtide_cleaner.planning.retention.rules import Facts
@@ -24,40 +23,34 @@ _LISTED_DOUBTS = 20
 
 
 class PolicyEvaluator:
-    def __init__(
-        self, policies: Policies, storage: Storage, inventory: Inventory, held: Tags, now: int, keep_after_use: float
-    ) -> None:
-        self.policies, self._storage, self._inventory, self._now = policies, storage, inventory, now
+    def __init__(self, policies: Policies, storage: Storage, snapshot: Snapshot, keep_after_use: float) -> None:
+        self._policies, self._storage, self._snapshot = policies, storage, snapshot
+        self._inventory = inventory = snapshot.inventory
         self.history, self._keep_after_use = History(storage), keep_after_use
         damaged = f"{storage.location}/{HISTORY} is damaged, so every image counts as just used (gc.keepAfterUse)."
         self._notes = [damaged] if self.history.is_damaged else []
-        self.history.take_in(inventory, held, now / 1e9, keep_after_use)
+        self.history.take_in(inventory, snapshot.held, snapshot.now / 1e9, keep_after_use)
         # A run drops its listing midway.
         self._images = {name: images_of(inventory, each) for name, each in inventory.repositories.items()}
-        self._last_used = LastUsed(storage, self._images, policies.in_force)
+        timed = {
+            name for policy in policies.in_force if policy.unused_for for name in filter(policy.covers, self._images)
+        }
+        self._last_used = LastUsed(storage, {name: [image.digest for image in self._images[name]] for name in timed})
         self._recorded_version = -1
         keys = {KEEP_LABEL, TTL_LABEL, *(key for policy in policies.in_force for key in policy.labels)}
         self._labels = LabelReader(inventory, storage.read_blobs, keys)
-        # The last one made, and what it was made for.
-        self.retention: Retention | None = None
-        self._made_for: tuple[int, int] | None = None
-        # The last usage that was widened, and its version before that.
-        self._widened: tuple[int, Usage] | None = None
 
-    def judge(self, platforms: Judge, usage: Usage, cutoff: int) -> Judge:
-        """It notes the policies that turn out to have a slip in `policies`."""
-        if not self.retention or self._made_for != (usage.version, cutoff):
-            facts = self._facts(usage, cutoff)
-            self.retention, self._made_for = self._judged(platforms, facts), (usage.version, cutoff)
-            for name, problem in slips(
-                self._inventory, self.retention, lambda meant: Retention(meant, platforms, facts)
-            ):
-                self.policies.note_problem(name, problem)
-        return self.retention.judge
+    def evaluate(self, platforms: Judge) -> Retention:
+        """It tells `policies` of those that turn out to have a slip."""
+        facts = self._facts(self._snapshot.usage)
+        retention = self._judged(platforms, facts)
+        for name, problem in slips(self._inventory, retention, lambda meant: Retention(meant, platforms, facts)):
+            self._policies.note_problem(name, problem)
+        return retention
 
-    def judge_if_unused(self, platforms: Judge, cutoff: int) -> Judge:
+    def evaluate_if_unused(self, platforms: Judge) -> Retention:
         """As if nothing had ever been in use."""
-        return self._judged(platforms, replace(self._facts(Usage(), cutoff), last_used={})).judge
+        return self._judged(platforms, replace(self._facts(Usage()), last_used={}))
 
     def record_use(self, usage: Usage) -> None:
         """Needs the lock."""
@@ -68,30 +61,21 @@ class PolicyEvaluator:
             self.history.note_used({name: digests for name, digests in used.items() if digests}, now)
         self.history.save()
 
-    def widened(self, usage: Usage) -> Usage:
-        """With the other names of the expired images that came into use since the plan."""
-        if not self.retention or not self._made_for or usage.version == self._made_for[0]:
-            return usage
-        if not self._widened or self._widened[0] != usage.version:
-            self._widened = usage.version, usage
-            self.retention.spare_used(self._inventory, usage)
-        return self._widened[1]
-
-    def warnings(self) -> list[str]:
-        doubts = sorted(self.retention.doubts) if self.retention else []
+    def warnings(self, retention: Retention) -> list[str]:
+        doubts = sorted(retention.doubts)
         if len(doubts) > _LISTED_DOUBTS:
             doubts[_LISTED_DOUBTS:] = [f"{len(doubts) - _LISTED_DOUBTS:,} more images stay for such reasons."]
-        idle = [tally.remark for tally in self.retention.tallies.values() if tally.remark] if self.retention else []
-        return [*self.policies.warnings, *idle, *self._notes, *self._last_used.warnings, *doubts]
+        idle = [tally.remark for tally in retention.tallies.values() if tally.remark]
+        return [*self._policies.warnings, *idle, *self._notes, *self._last_used.warnings, *doubts]
 
-    def _facts(self, usage: Usage, cutoff: int) -> Facts:
+    def _facts(self, usage: Usage) -> Facts:
         history = self.history
         return Facts(
             usage,
             self._labels.of,
             self._last_used.times,
-            self._now,
-            cutoff,
+            self._snapshot.now,
+            self._snapshot.cutoff,
             self._keep_after_use,
             history.used,
             history.restored,
@@ -100,7 +84,7 @@ class PolicyEvaluator:
 
     def _judged(self, platforms: Judge, facts: Facts) -> Retention:
         def judged(labels: Callable[[str], Labels]) -> Retention:
-            retention = Retention(self.policies.in_force, platforms, replace(facts, labels=labels))
+            retention = Retention(self._policies.in_force, platforms, replace(facts, labels=labels))
             for repository in self._inventory.repositories.values():
                 retention.judge(self._inventory, repository)
             return retention

@@ -43,6 +43,9 @@ class Policies:
     def warnings(self) -> list[str]:
         return [f"{text} It is suspended, so it is passed over." for text in self._faults(suspended=True)]
 
+    def cover(self, repository: str) -> bool:
+        return any(policy.covers(repository) for policy in self.in_force)
+
     def note_problem(self, name: str, problem: str) -> None:
         self._problems[name] = problem
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import msgspec
+
 from lowtide.errors import Reason, Refused
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Profile
@@ -14,8 +16,8 @@ from lowtide.resources import CORE_WORKLOADS, NAMESPACES
 from lowtide.units import first_few
 from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.planning.ownership import missing_owners
-from lowtide_cleaner.storage import Storage, records
-from lowtide_cleaner.storage.records import CLUSTER
+from lowtide_cleaner.storage import Files, records
+from lowtide_cleaner.storage.records import CLUSTER, Record
 
 # A cluster's name ("" for the own one), and a kind's without its version.
 KindKey = tuple[str, str]
@@ -44,31 +46,33 @@ class Accepted(NamedTuple):
 NOTHING_NEW = Accepted()
 
 
-class _Record(NamedTuple):
-    uid: str | None
-    kinds: set[KindKey]
-    clusters: dict[str, str | None]
+class _Record(Record):
+    uid: str
+    kinds: list[KindKey] = msgspec.field(default_factory=list)
+    clusters: dict[str, str | None] = msgspec.field(default_factory=dict)
 
 
 class Identity:
-    def __init__(self, kube: Kube, storage: Storage, accepted: Accepted = NOTHING_NEW) -> None:
+    def __init__(self, kube: Kube, storage: Files, accepted: Accepted = NOTHING_NEW) -> None:
         self._storage, self._accepted = storage, accepted
         with or_refuse("the cluster's identity"):
             self._ours = _uid_of(kube)
         try:
-            self._stored = _read(storage)
-        except Refused as refusal:
+            self._stored = records.read_record(storage, CLUSTER, _Record) or _Record("")
+        except records.Damaged:
             # The record says both whose the store is and which kinds there were.
-            if not (all(accepted) and refusal.reason == Reason.RECORD_DAMAGED):
+            if not all(accepted):
                 raise
-            self._stored = _Record(None, set(), {})
+            self._stored = _Record("")
+        # A cluster may be known by its kinds alone.
+        self._stored.clusters = {name: None for name, _ in self._stored.kinds if name} | self._stored.clusters
 
     @property
     def earlier_kinds(self) -> set[str]:
         return {kind for _, kind in self._stored.kinds}
 
     def refusal(self) -> Refused | None:
-        if self._accepted.new_cluster or self._stored.uid in (None, self._ours):
+        if self._accepted.new_cluster or self._stored.uid in ("", self._ours):
             return None
         return Refused(
             Reason.OTHER_CLUSTER,
@@ -88,9 +92,9 @@ class Identity:
         kinds = {key for key, there in served.kinds.items() if there and key not in served.idle}
         lost_kinds, lost_clusters = (set(), {}) if self._accepted.lost_kinds else self._lost(served)
         known = {name: uid or self._stored.clusters.get(name) for name, uid in served.clusters.items()}
-        record = _Record(self._ours, kinds | lost_kinds, known | lost_clusters)
+        record = _Record(self._ours, sorted(kinds | lost_kinds), known | lost_clusters)
         if record != self._stored:
-            records.write_record(self._storage, CLUSTER, record._asdict() | {"kinds": sorted(record.kinds)})
+            records.write_record(self._storage, CLUSTER, record)
             self._stored = record
 
     def _loss(self, served: ServedKinds) -> Refused | None:
@@ -143,15 +147,3 @@ def uid_of_other(kube: Kube, name: str) -> str | None:
 def _uid_of(kube: Kube) -> str:
     uid: str = kube.get(NAMESPACES.path(name="kube-system"))["metadata"]["uid"]
     return uid
-
-
-def _read(storage: Storage) -> _Record:
-    if not (record := records.read_record(storage, CLUSTER, uid=str)):
-        return _Record(None, set(), {})
-    match record.get("kinds", []), record.get("clusters", {}):
-        case list(pairs), dict(uids) if all(
-            isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
-        ) and all(isinstance(uid, str | None) for uid in uids.values()):
-            named = dict.fromkeys(cluster for cluster, _ in pairs if cluster)
-            return _Record(record["uid"], {(cluster, kind) for cluster, kind in pairs}, named | uids)
-    raise records.unreadable(storage, CLUSTER)

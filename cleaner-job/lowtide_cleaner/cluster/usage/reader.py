@@ -17,6 +17,7 @@ from lowtide_cleaner.cluster.usage.identity import ServedKinds, uid_of_other
 from lowtide_cleaner.cluster.usage.sources import Source, connect, ignored_by, require_extra_kinds, sources_of
 from lowtide_cleaner.cluster.usage.unread import Unread
 from lowtide_cleaner.cluster.usage.writers import Writers
+from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.ownership import add_owner, spent_references
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.references.packed import LIMITS
@@ -71,10 +72,10 @@ class Reader:
     def __init__(
         self,
         cluster: Cluster,
-        stored: Tags,
+        inventory: Inventory,
+        held: Tags,
         writers: Writers | None = None,
         on_object: Callable[[Source, Object], None] | None = None,
-        held: Tags | None = None,
     ) -> None:
         self._config, self._follows, self._on_object = cluster.config, writers is not None, on_object
         self._is_ignored = ignored_by(cluster.config)
@@ -87,6 +88,8 @@ class Reader:
         ]
         self._unread: dict[tuple[str, str], Unread] = {}
         self._usage, self._changing = Usage(), threading.Lock()
+        # A copy, as a run drops its listing midway.
+        stored = {name: frozenset(repository.tags) for name, repository in inventory.repositories.items()}
         self._references = References(stored, self._usage, held)
 
     def usage(self) -> Usage:

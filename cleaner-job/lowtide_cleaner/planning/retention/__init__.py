@@ -59,6 +59,8 @@ class Retention:
         self.to_delete: dict[str, dict[Image, Policy | None]] = {}
         # All images of the repositories in which a policy removes some.
         self._judged: dict[str, list[Image]] = {}
+        # The last usage that was widened, and its version before that.
+        self._widened = facts.usage.version, facts.usage
 
     def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
         name = repository.name
@@ -79,8 +81,14 @@ class Retention:
         self._verdicts[name] = _verdict(inventory, repository, decisions, platform, selected)
         return self._verdicts[name]
 
-    def spare_used(self, inventory: Inventory, usage: Usage) -> None:
+    def widen(self, inventory: Inventory, usage: Usage) -> Usage:
         """Adds to a later `usage` the expired images that are now in use. A mark alone keeps only the name in use."""
+        if usage.version != self._widened[0]:
+            self._widened = usage.version, usage
+            self._spare_used(inventory, usage)
+        return self._widened[1]
+
+    def _spare_used(self, inventory: Inventory, usage: Usage) -> None:
         for name, images in self._judged.items():
             used = in_use(inventory, name, images, usage)
             used |= with_children(inventory, [image.digest for image in images if image.tag and image.digest in used])

@@ -13,17 +13,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
+import msgspec
+
 from lowtide.errors import ConfigError, Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.model.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.model.layout import BLOB, FOLDERS, MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel_if_slow
 from lowtide_cleaner.runtime.progress import Advance
-from lowtide_cleaner.storage import Capacity, Guard, Room
+from lowtide_cleaner.storage import Capacity, Guard, Isolation, Precautions, Storage
 from lowtide_cleaner.storage.filesystem import folders
 from lowtide_cleaner.storage.filesystem.quarantine import RenameQuarantine
-from lowtide_cleaner.storage.filesystem.reserve import NO_ROOM, PIECE_BYTES, Reserve
+from lowtide_cleaner.storage.filesystem.reserve import PIECE_BYTES, Reserve
 from lowtide_cleaner.storage.filesystem.walk import Walk, read_file
+from lowtide_cleaner.storage.room import NO_ROOM, Room
 
 _LOCK = f"{layout.OWN}/lock"
 _FIXED_FOLDERS = (
@@ -37,8 +40,12 @@ _FIXED_FOLDERS = (
 )
 
 
-class FilesystemStorage:
-    renames, keeps_deleted = True, False
+class _LockRecord(msgspec.Struct):
+    holder: str
+
+
+class FilesystemStorage(Storage):
+    keeps_deleted = False
 
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
@@ -46,6 +53,10 @@ class FilesystemStorage:
         self._clock_offset, self._full = 0, False
         self._reserve = Reserve(self._path(f"{layout.OWN}/reserve"))
         self._check_root(root)
+
+    def precautions(self, isolation: Isolation) -> Precautions:
+        """A rename takes along what a racing push writes. So even a read-only registry takes writes again at once."""
+        return Precautions(racing=isolation is not Isolation.STOPPED)
 
     @contextmanager
     def lock(self, holder: str) -> Iterator[Guard]:
@@ -160,6 +171,9 @@ class FilesystemStorage:
     def quarantine(self, folder: str) -> RenameQuarantine:
         return RenameQuarantine(self._root, folder, self._reserve)
 
+    def new_quarantine(self, folder: str, racing: bool, undo: bool) -> RenameQuarantine:
+        return self.quarantine(folder)
+
     def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
         removed: dict[str, set[str]] = defaultdict(set)
         for item in items:
@@ -270,8 +284,8 @@ class FilesystemStorage:
                         folders.remove_known(entry)
 
     def _lock_holder(self) -> str:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return str(json.loads(self.read(_LOCK) or b"")["holder"])
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            return msgspec.json.decode(self.read(_LOCK) or b"", type=_LockRecord).holder
         return "which has not yet given its name"
 
     def _check_root(self, given: Path) -> None:

@@ -16,7 +16,7 @@ from lowtide_cleaner.model.inventory import Damage, Link
 from lowtide_cleaner.model.layout import BLOB, MISSING_FILE, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel_if_slow
 from lowtide_cleaner.runtime.progress import Advance
-from lowtide_cleaner.storage import Guard, Items
+from lowtide_cleaner.storage import Guard, Items, NewQuarantine
 from lowtide_cleaner.storage.filesystem.folders import (
     make_folders,
     remove_if_empty,
@@ -24,26 +24,18 @@ from lowtide_cleaner.storage.filesystem.folders import (
     require_real,
     sync_folder,
 )
-from lowtide_cleaner.storage.filesystem.reserve import NO_ROOM, Reserve
+from lowtide_cleaner.storage.filesystem.reserve import Reserve
 from lowtide_cleaner.storage.filesystem.walk import read_file, read_link
+from lowtide_cleaner.storage.room import NO_ROOM
 
 log = logging.getLogger(__name__)
 
 _is_number = re.compile("0|[1-9][0-9]*").fullmatch
 
 
-class RenameQuarantine:
+class RenameQuarantine(NewQuarantine):
     def __init__(self, root: str, folder: str, reserve: Reserve) -> None:
         self._root, self._folder, self._reserve = root, f"{root}/{folder}", reserve
-
-    def prepare(self, items: Items, racing: bool, undo: bool, guard: Guard) -> None:
-        pass
-
-    def in_place(self) -> set[int]:
-        return set()
-
-    def finish_move(self, items: Items, guard: Guard) -> None:
-        pass
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         self._reserve.spending(lambda: make_folders(self._folder))
@@ -81,15 +73,12 @@ class RenameQuarantine:
     def read_blob(self, number: int, item: Item, limit: int) -> bytes:
         return read_file(f"{self._folder}/{number}/data", limit)[0]
 
-    def touch(self, items: Items, guard: Guard) -> None:
-        for number, item in items.items():
-            guard()
-            os.utime(f"{self._folder}/{number}/{layout.FILES[item.kind]}", follow_symlinks=False)
-
-    def move_out(self, items: Items, guard: Guard) -> None:
+    def move_out(self, items: Items, guard: Guard, as_new: bool = False) -> None:
         parents = set()
         for number, item in items.items():
             guard()
+            if as_new:
+                os.utime(f"{self._folder}/{number}/{layout.FILES[item.kind]}", follow_symlinks=False)
             parents.add(self._reserve.spending(partial(self._put_back, f"{self._folder}/{number}", item)))
         for parent in parents:
             sync_folder(parent)

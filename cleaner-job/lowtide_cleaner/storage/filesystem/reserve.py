@@ -3,17 +3,15 @@
 It is in pieces, each an inode and some bytes, and they are given up one by one: the registry would take the rest.
 """
 
-import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from lowtide_cleaner.storage import Room
 from lowtide_cleaner.storage.filesystem import folders
+from lowtide_cleaner.storage.room import NO_ROOM, RESERVE, Room
 
-PIECES, PIECE_BYTES = 32, 32 << 10
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+PIECES, PIECE_BYTES = RESERVE.inodes, RESERVE.bytes // RESERVE.inodes
 T = TypeVar("T")
 
 
@@ -27,7 +25,7 @@ class Reserve:
 
     def fill(self, free: Room) -> None:
         """Only from plenty, and as far as it goes."""
-        if free.bytes < 2 * PIECES * PIECE_BYTES or free.inodes < 2 * PIECES:
+        if not free.is_plenty():
             return
         whole = {piece for piece in self._pieces() if os.lstat(piece).st_size == PIECE_BYTES}
         with suppress(OSError):

@@ -13,27 +13,30 @@ from lowtide_cleaner.model.inventory import Damage, Inventory, Stat
 from lowtide_cleaner.model.layout import MANIFEST, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance
-from lowtide_cleaner.storage import Guard
+from lowtide_cleaner.storage import Guard, Isolation, NewQuarantine, Precautions, Storage
+from lowtide_cleaner.storage.room import UNLIMITED, Room
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import Keys, history_key, is_of_upload
 from lowtide_cleaner.storage.s3.listing import list_all
 from lowtide_cleaner.storage.s3.lock import LOCKS, BucketLock
-from lowtide_cleaner.storage.s3.quarantine import CopyQuarantine
+from lowtide_cleaner.storage.s3.quarantine import CopyQuarantine, InPlaceQuarantine
 
 log = logging.getLogger(__name__)
 
 
-class S3Storage:
-    renames = False
-
+class S3Storage(Storage):
     def __init__(self, config: S3Config, lock_seconds: float) -> None:
         self._bucket, self._lock_seconds = Bucket(config), lock_seconds
         self.location = self._bucket.location
         self._locked_at = self._locked_since = 0
         # As of the last scan.
         self.keys = Keys()
-        self.tidy_in_purge = False
         self._check_root()
+
+    def precautions(self, isolation: Isolation) -> Precautions:
+        """A read-only registry stays so until the purge, so that no push can race a delete."""
+        racing = isolation is Isolation.ONLINE
+        return Precautions(racing, links_only_with_data=racing)
 
     @contextmanager
     def lock(self, holder: str) -> Iterator[Guard]:
@@ -58,8 +61,8 @@ class S3Storage:
     def capacity(self) -> None:
         return None
 
-    def room(self) -> None:
-        return None
+    def room(self) -> Room:
+        return UNLIMITED
 
     def housekeep(self, cutoff: int, guard: Guard) -> None:
         """Aborts the multipart copies that the registry or a run died in. They are no item's."""
@@ -115,10 +118,15 @@ class S3Storage:
     def quarantine(self, folder: str) -> CopyQuarantine:
         return CopyQuarantine(self, self._bucket, folder)
 
+    def new_quarantine(self, folder: str, racing: bool, undo: bool) -> NewQuarantine:
+        if racing or undo:
+            return CopyQuarantine(self, self._bucket, folder, racing)
+        return InPlaceQuarantine(self, self._bucket)
+
     def tidy(self, items: Iterable[Item], repositories: Iterable[str], guard: Guard) -> None:
         """There are no folders to remove, only tags' histories."""
         items = [item for item in items if item.kind in (TAG, MANIFEST)]
-        if items and not self.tidy_in_purge:
+        if items:
             keys = Keys().add(list_all(self._bucket, f"{layout.REPOSITORIES}/"))
             keys.finish(self._bucket)
             self.trim_histories(items, keys, guard, gone=False)

@@ -1,7 +1,7 @@
 """A short way for the two requests that a run makes by the thousand: GET and a page of a listing.
 
-boto3's client spends several times the server's time on each. This signs and sends with its parts, and leaves every
-answer but a plain success to the client, with its retries and redirects.
+boto3's client spends several times the server's time on each, which is a sixth of a whole cleanup. This signs and sends
+with its parts, and leaves every answer but a plain success to the client, with its retries and redirects.
 """
 
 from typing import Any

@@ -11,6 +11,8 @@ import threading
 import time
 from contextlib import suppress
 
+import msgspec
+
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage.s3.bucket import Bucket
@@ -24,6 +26,11 @@ _TRUSTED_SHARE = 2 / 3
 
 def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+class _Record(msgspec.Struct):
+    holder: str
+    seconds: float
 
 
 class BucketLock:
@@ -87,14 +94,13 @@ class BucketLock:
 
     def _live_holder(self, key: str, age: float) -> str:
         try:
-            record = json.loads(self._bucket.get(key, 4096))
-            holder, seconds = str(record["holder"]), float(record["seconds"])
+            record = msgspec.json.decode(self._bucket.get(key, 4096), type=_Record)
         except FileNotFoundError:
             return ""
-        except (ValueError, KeyError, TypeError):
-            holder, seconds = "which has not given its name", self._seconds
+        except (ValueError, msgspec.DecodeError):
+            record = _Record("which has not given its name", self._seconds)
         # Amazon's times are in whole seconds.
-        if age < seconds + 1:
-            return holder
+        if age < record.seconds + 1:
+            return record.holder
         self._bucket.remove(key)
         return ""

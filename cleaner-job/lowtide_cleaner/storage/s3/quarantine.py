@@ -1,10 +1,11 @@
-"""The quarantine on S3, which has no rename. docs/s3.md argues each step.
+"""The quarantine on S3, which has no rename. docs/safety.md argues each step.
 
 Blob data is copied. A link needs no copy, as the journal says what it held. `held.json` lists the items that may have
 been deleted from the registry's tree, and is written before any is.
 """
 
 import logging
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from lowtide_cleaner.model import layout
@@ -12,7 +13,8 @@ from lowtide_cleaner.model.inventory import Damage, Link
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance, progress
-from lowtide_cleaner.storage import Guard, Items, records
+from lowtide_cleaner.storage import Guard, Items, NewQuarantine, records
+from lowtide_cleaner.storage.records import Count, Record
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.keys import History, Keys
 
@@ -24,24 +26,19 @@ log = logging.getLogger(__name__)
 _RESTORE_ORDER = (BLOB, LAYER, MANIFEST, TAG)
 
 
-class CopyQuarantine:
-    def __init__(self, storage: "S3Storage", bucket: Bucket, folder: str) -> None:
-        self._storage, self._bucket, self._folder = storage, bucket, folder
+class _Held(Record):
+    numbers: list[Count]
+
+
+class CopyQuarantine(NewQuarantine):
+    def __init__(self, storage: "S3Storage", bucket: Bucket, folder: str, racing: bool = False) -> None:
+        self._storage, self._bucket, self._folder, self._racing = storage, bucket, folder, racing
         self._list = f"{folder}/held.json"
         self._held: set[int] | None = None
         self._in_place: set[int] = set()
-        self._racing = False
-        # Whether all stays where it is until the purge. That is never recorded: by the time that another run found
-        # the record, pushes might have put those very keys to use.
-        self._direct = False
         self._uncopied: dict[int, Damage] = {}
 
-    def prepare(self, items: Items, racing: bool, undo: bool, guard: Guard) -> None:
-        self._racing, self._direct = racing, not (racing or undo)
-        self._storage.tidy_in_purge = self._direct
-        if self._direct:
-            return
-
+    def prepare(self, items: Items, guard: Guard) -> None:
         def copy(number: int) -> None:
             guard()
             item = items[number]
@@ -65,16 +62,13 @@ class CopyQuarantine:
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         damage = [problem for number, problem in self._uncopied.items() if number in items]
         moving = items.keys() - self._uncopied.keys()
-        if self._direct:
-            self._held, self._in_place = moving, set(moving)
-            return set(moving), damage
         waiting = (UPLOAD, MANIFEST) if self._racing else (UPLOAD,)
         self._in_place = {number for number in moving if items[number].kind in waiting}
         self._record(moving, guard)
         failed, now = set[int](), moving - self._in_place
         for kind in (TAG, MANIFEST, LAYER, BLOB):
             part = {number: items[number] for number in _of_kind(items, kind) if number in now}
-            failures = self._delete(part, guard)
+            failures = _delete(self._bucket, part, guard)
             damage += failures.values()
             failed |= failures.keys()
             advance(len(part))
@@ -88,19 +82,16 @@ class CopyQuarantine:
     def finish_move(self, items: Items, guard: Guard) -> tuple[set[int], list[Damage]] | None:
         """Deletes the manifest links whose data is gone. A push that writes one now has to write the data first."""
         links = {number: items[number] for number in _of_kind(items, MANIFEST) if number in self._in_place}
-        if self._direct or not links:
+        if not links:
             return None
         self._in_place -= links.keys()
         spared = {number for number, item in links.items() if self._has_data(item)}
-        failures = self._delete({number: links[number] for number in links.keys() - spared}, guard)
+        failures = _delete(self._bucket, {number: links[number] for number in links.keys() - spared}, guard)
         return spared | failures.keys(), list(failures.values())
 
     def contents(self) -> set[int]:
         if self._held is None:
-            record = records.read_record(self._storage, self._list, numbers=list) or {"numbers": []}
-            if not all(isinstance(number, int) and number >= 0 for number in record["numbers"]):
-                raise records.unreadable(self._storage, self._list)
-            self._held = set(record["numbers"])
+            self._held = set((records.read_record(self._storage, self._list, _Held) or _Held([])).numbers)
         return set(self._held)
 
     def links(self, items: Items) -> dict[int, Link]:
@@ -118,10 +109,9 @@ class CopyQuarantine:
     def read_blob(self, number: int, item: Item, limit: int) -> bytes:
         return self._bucket.get(self._copy_of(number), limit)
 
-    def touch(self, items: Items, guard: Guard) -> None:
-        """Moving out writes them anew."""
+    def move_out(self, items: Items, guard: Guard, as_new: bool = False) -> None:
+        """Whatever is put back is written anew."""
 
-    def move_out(self, items: Items, guard: Guard) -> None:
         def put_back(number: int) -> None:
             guard()
             item = items[number]
@@ -135,7 +125,7 @@ class CopyQuarantine:
 
         if not items:
             return
-        for kind in () if self._direct else _RESTORE_ORDER:
+        for kind in _RESTORE_ORDER:
             list(
                 in_parallel(
                     put_back, [number for number in _of_kind(items, kind) if items[number].mtime != MISSING_FILE]
@@ -143,47 +133,26 @@ class CopyQuarantine:
             )
         self._in_place -= items.keys()
         self._record(self.contents() - items.keys(), guard)
-        if not self._direct:
-            self._bucket.delete([self._copy_of(number) for number in _of_kind(items, BLOB)])
-
-    def sync(self) -> None:
-        """Every write is durable once it is answered."""
+        self._bucket.delete([self._copy_of(number) for number in _of_kind(items, BLOB)])
 
     def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
-        for kind in (TAG, MANIFEST, LAYER) if self._direct else ():
-            part = {number: items[number] for number in _of_kind(items, kind)}
-            # What is still findable must stay whole, so nothing more goes.
-            if failures := self._delete(part, guard):
-                return 0, list(failures.values())
-            advance(len(part))
-        if self._direct:
-            self._storage.trim_histories(items.values(), self._storage.keys, guard, gone=True)
-        blobs = {items[n].file if self._direct else self._copy_of(n): items[n].size for n in _of_kind(items, BLOB)}
-        failed, marked = self._bucket.delete(list(blobs), guard)
-        advance(len(blobs))
-        freed = sum(size for key, size in blobs.items() if key not in failed and key not in marked)
+        copies = {self._copy_of(number): items[number].size for number in _of_kind(items, BLOB)}
+        freed, damage = _delete_data(self._bucket, copies, guard, advance)
         freed += self._storage.delete_at_once(items.values(), guard)[0]
         if rest := self.contents() - items.keys():
             self._record(rest, guard)
-        elif not failed:
+        elif not damage:
             self._held = set()
-        return freed, [Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()]
+        return freed, damage
 
     def close(self) -> None:
         """Also takes the copies of what never moved."""
-        if not self._direct:
-            self._storage.remove_folder(self._folder)
+        self._storage.remove_folder(self._folder)
 
     def _record(self, numbers: set[int], guard: Guard) -> None:
-        if not self._direct:
-            guard()
-            records.write_record(self._storage, self._list, {"numbers": sorted(numbers)})
+        guard()
+        records.write_record(self._storage, self._list, _Held(sorted(numbers)))
         self._held = set(numbers)
-
-    def _delete(self, items: Items, guard: Guard) -> dict[int, Damage]:
-        keys = {item.file: number for number, item in items.items() if item.mtime != MISSING_FILE}
-        failed = self._bucket.delete(list(keys), guard).failed
-        return {keys[key]: Damage(key, f"the key cannot be deleted: {problem}") for key, problem in failed.items()}
 
     def _restore_blob(self, number: int, item: Item) -> None:
         if self._storage.exists(item.file):
@@ -223,6 +192,68 @@ class CopyQuarantine:
 
     def _copy_of(self, number: int) -> str:
         return f"{self._folder}/{number}"
+
+
+class InPlaceQuarantine(NewQuarantine):
+    """For a run that nothing races and nobody will undo: all stays where it is until the purge.
+
+    That is never recorded: by the time that another run found the record, pushes might have put those very keys to use.
+    """
+
+    def __init__(self, storage: "S3Storage", bucket: Bucket) -> None:
+        self._storage, self._bucket, self._held = storage, bucket, set[int]()
+
+    def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
+        self._held = set(items)
+        return set(items), []
+
+    def contents(self) -> set[int]:
+        return set(self._held)
+
+    in_place = contents
+
+    def links(self, items: Items) -> dict[int, Link]:
+        links = ((number, item) for number, item in items.items() if item.kind not in (BLOB, UPLOAD))
+        return {number: Link(item.target or item.name, item.mtime) for number, item in links}
+
+    def read_blob(self, number: int, item: Item, limit: int) -> bytes:
+        return self._bucket.get(item.file, limit)
+
+    def move_out(self, items: Items, guard: Guard, as_new: bool = False) -> None:
+        self._held -= items.keys()
+
+    def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
+        for kind in (TAG, MANIFEST, LAYER):
+            part = {number: items[number] for number in _of_kind(items, kind)}
+            # What is still findable must stay whole, so nothing more goes.
+            if failures := _delete(self._bucket, part, guard):
+                return 0, list(failures.values())
+            advance(len(part))
+        self._storage.trim_histories(items.values(), self._storage.keys, guard, gone=True)
+        blobs = {item.file: item.size for item in items.values() if item.kind == BLOB}
+        freed, damage = _delete_data(self._bucket, blobs, guard, advance)
+        if not damage:
+            self._held -= items.keys()
+        return freed + self._storage.delete_at_once(items.values(), guard)[0], damage
+
+    def close(self) -> None:
+        """It has no files."""
+
+
+def _delete(bucket: Bucket, items: Items, guard: Guard) -> dict[int, Damage]:
+    keys = {item.file: number for number, item in items.items() if item.mtime != MISSING_FILE}
+    return {keys[key]: _undeleted(key, problem) for key, problem in bucket.delete(list(keys), guard).failed.items()}
+
+
+def _delete_data(bucket: Bucket, sizes: Mapping[str, int], guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
+    failed, marked = bucket.delete(list(sizes), guard)
+    advance(len(sizes))
+    freed = sum(size for key, size in sizes.items() if key not in failed and key not in marked)
+    return freed, [_undeleted(key, problem) for key, problem in failed.items()]
+
+
+def _undeleted(key: str, problem: str) -> Damage:
+    return Damage(key, f"the key cannot be deleted: {problem}")
 
 
 def _last_push(tag: Item, history: History) -> Link:

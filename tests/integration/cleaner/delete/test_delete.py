@@ -7,7 +7,8 @@ import yaml
 
 from lowtide.errors import Refused
 from lowtide_cleaner.cli.invocation import Invocation
-from lowtide_cleaner.delete.deletion import Deletion, carry_out, preview_deletion
+from lowtide_cleaner.cli.wiring import delete_named, preview_deletion
+from lowtide_cleaner.delete.deletion import Deletion
 from testbed.builders import images
 from testbed.builders.objects import build, pod
 from testbed.servers.cluster import NAMESPACE
@@ -111,7 +112,7 @@ def test_no_more_goes_than_was_shown(registry, invocation):
     deletion.shown = set(preview_deletion(invocation, deletion).plan.items)
     images.push(registry, "app:v1", images.image("newer"))
 
-    assert carry_out(invocation, deletion).reason == "ImageChanged"
+    assert delete_named(invocation, deletion).reason == "ImageChanged"
     images.assert_pulls(registry, "app:v1", f"app@{APP.digest}", fast=True)
 
 
@@ -119,7 +120,7 @@ def test_skipping_passes_over_what_is_missing_or_in_use_or_needed_by_that(cluste
     cluster.api.create(pod("web", f"{registry.host}/app:v1"))
 
     names = ["gone:v1", f"app@{APP.children[0].digest}", "app:v1", "app:v2"]
-    outcome = carry_out(invocation, Deletion(names, skip=True))
+    outcome = delete_named(invocation, Deletion(names, skip=True))
 
     assert (outcome.error, [image.name for image in outcome.removed]) == (None, ["app:v2"])
     images.assert_pulls(registry, "app:v1", fast=True)

@@ -1,18 +1,14 @@
 """Faults that people have reported of other collectors. Each test names its report."""
 
-import os
 import shutil
 import sys
 
 import pytest
 
-from lowtide_cleaner.gc import run
-from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
 from lowtide_cleaner.runtime import parallel
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images, objects
-from testbed.builders.inventories import delete_unused, usage_of
+from testbed.stand_ins import ports
 
 KEPT, GARBAGE = images.image("kept"), images.image("garbage")
 
@@ -145,9 +141,8 @@ def steps_to_collect(root, repository, count):
     for number in range(count):
         images.write(root, f"{repository}:v{number}", images.image(f"{repository}/{number}", 0))
     images.age(root, 7200)
-    surroundings, outcome, steps = Surroundings(delete_unused), Outcome(), 0
+    steps = 0
     used = [f"{repository}:v{number}" for number in range(0, count, 2)]
-    surroundings.read_usage = lambda inventory, held: vars(surroundings).update(usage=usage_of(inventory, *used))
 
     def count_step(frame, *_):
         nonlocal steps
@@ -159,7 +154,7 @@ def steps_to_collect(root, repository, count):
     tracer = sys.gettrace()
     sys.settrace(count_step)
     try:
-        run.Run(FilesystemStorage(root), surroundings, run.Options(settle=0), outcome).execute()
+        outcome = ports.collect(FilesystemStorage(root), used=used)
     finally:
         sys.settrace(tracer)
     assert len(outcome.removed) == count // 2
@@ -168,8 +163,7 @@ def steps_to_collect(root, repository, count):
 
 def test_work_grows_linearly_with_the_tags_of_a_repository(registry, tmp_path, monkeypatch):
     """harbor 15807, which has 20,000. A loop over pairs of tags would break this bound."""
-    # Work that a second core or a thread takes over would not be counted.
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    # Work that a thread takes over would not be counted.
     monkeypatch.setattr(parallel, "in_parallel", map)
     few, many = steps_to_collect(tmp_path / "small", "app", 100), steps_to_collect(registry.root, "app", 1000)
     assert many < few * 10.5

@@ -8,8 +8,7 @@ import time
 import pytest
 
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
-from lowtide_cleaner.gc.run import Options, Run
+from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.quarantines import Quarantines
@@ -20,6 +19,7 @@ from testbed.builders import images
 from testbed.builders.objects import pod
 from testbed.faults.crashes import end_undo_window
 from testbed.servers.processes import wait_for
+from testbed.stand_ins import ports
 
 APP, OTHER = "cvi/app:v1", "cvi/other:v1"
 ABSENT = {"apiVersion": "example.com/v1", "kind": "Absent", "plural": "absents"}
@@ -111,13 +111,13 @@ def test_an_uncommitted_run_is_never_purged(registry, local, runs):
 def test_a_restore_that_is_cut_off_anywhere_shows_no_broken_tag_and_can_be_repeated(registry, runs, monkeypatch):
     move_out, left = RenameQuarantine.move_out, 0
 
-    def move_one(self, items, guard):
+    def move_one(self, items, guard, as_new):
         nonlocal left
         for number, item in items.items():
             if not left:
                 raise KeyboardInterrupt
             left -= 1
-            move_out(self, {number: item}, guard)
+            move_out(self, {number: item}, guard, as_new)
 
     monkeypatch.setattr(RenameQuarantine, "move_out", move_one)
     storage = FilesystemStorage(registry.root)
@@ -225,9 +225,7 @@ def test_past_a_hidden_quota_auto_gives_up_what_it_holds(registry, monkeypatch):
         images.push(registry, garbage, images.image(garbage))
         shutil.rmtree(images.repository_path(registry.root, images.split(garbage)[0]))
         images.age(registry.root / "docker", 7200)
-        options, outcome = Options(0, undo_window="auto", offline=True), Outcome()
-        Run(FilesystemStorage(registry.root), Surroundings(manage_nothing), options, outcome).execute()
-        return outcome
+        return ports.collect(FilesystemStorage(registry.root), Options(0, undo_window="auto"), judge=manage_nothing)
 
     def write_within_quota(journal):
         if run.exists():
@@ -267,7 +265,7 @@ def test_a_run_that_outlasts_its_own_undo_window_leaves_the_purge_to_the_next(re
     for name in "kept:v1", OTHER:
         images.push(registry, name, images.image(name))
     shutil.rmtree(images.repository_path(registry.root, "cvi/other"))
-    storage, outcome, tidy = FilesystemStorage(str(registry.root)), Outcome(), Journal.tidy
+    storage, tidy = FilesystemStorage(str(registry.root)), Journal.tidy
 
     def tidy_for_an_hour(journal, guard):
         tidy(journal, guard)
@@ -275,6 +273,6 @@ def test_a_run_that_outlasts_its_own_undo_window_leaves_the_purge_to_the_next(re
 
     monkeypatch.setattr(Journal, "tidy", tidy_for_an_hour)
     images.age(registry.root, 7200)
-    Run(storage, Surroundings(manage_nothing), Options(0, undo_window=60, offline=True), outcome).execute()
+    outcome = ports.collect(storage, Options(0, undo_window=60), judge=manage_nothing)
 
     assert outcome.held > outcome.freed == 0

@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.run import Options, Run
+from lowtide_cleaner.gc.planner import Options
 from testbed.builders import images
-from testbed.builders.random_stores import Cluster
+from testbed.stand_ins import ports
 
 LAYER = images.layer("long digest")
 ALIAS = f"sha512:{hashlib.sha512(LAYER.data).hexdigest()}"
@@ -48,8 +47,7 @@ def test_what_a_link_keeps(registry, storage, path, content, staying, finding):
         images.write(root, "web:unused", ELSEWHERE)
         images.write_link((images.repository_path(root, "app") / path).resolve(), content)
 
-    outcome = Outcome()
-    Run(storage(), Cluster(["app:used"], False), Options(-60, offline=True), outcome).execute()
+    outcome = ports.collect(storage(), Options(-60), ["app:used"])
 
     assert registry.stored_blobs().keys() == {blob.digest for blob in (USED, LAYER, *staying)}
     found = [damage.problem for damage in outcome.damage if damage.path.endswith(path)] + ["unknown"] * len(

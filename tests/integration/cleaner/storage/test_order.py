@@ -11,41 +11,23 @@ from lowtide.config import Config
 from lowtide.errors import LowtideError
 from lowtide.kube import Kube
 from lowtide_cleaner.cluster.cluster import Cluster
-from lowtide_cleaner.cluster.usage import ClusterView
+from lowtide_cleaner.cluster.rules import ScheduledRules
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.run import Options, Run
+from lowtide_cleaner.gc.planner import Options
+from lowtide_cleaner.gc.run import Run
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from testbed.builders import images
-from testbed.builders.inventories import usage_of
+from testbed.stand_ins import ports
 
 KEEP = 3
 
 
-class World(ClusterView):
-    """A cluster with one policy, in which nothing is in use until a `step` says so."""
+class Pods(ports.Pods):
+    """With what the policies ask of a cluster's usage besides."""
 
-    def __init__(self, cluster, step):
-        super().__init__(cluster)
-        self._step = step
-
-    def read_usage(self, inventory, held):
-        self._inventory, self._held, self._all = inventory, held, usage_of(inventory, *self._tags(inventory))
-
-    def _tags(self, inventory):
-        return [f"app:{tag}" for tag in inventory.repositories["app"].tags]
-
-    def read_policies(self, storage, inventory, now):
-        super().read_policies(storage, inventory, now)
-        self._evaluator.record_use(self.usage)
-
-    def doubt_of_use(self, repositories):
-        return None
-
-    def after_move(self, cacheable):
-        if self._step == "rescue":
-            self.usage = self._all
-        elif self._step in ("roll back", "kill"):
-            raise LowtideError("Stopped")
+    has_profile = staticmethod(lambda name: False)
+    warnings = staticmethod(list)
+    unread = claim = staticmethod(lambda: None)
 
 
 def copy_in_listing_order(registry):
@@ -61,16 +43,26 @@ def copy_in_listing_order(registry):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_newest_stay(cluster, registry, storage, monkeypatch, seed):
     chance, pushed, removed = random.Random(seed), [], 0
-    document = {"policies": [{"name": "last", "repositories": ["app"], "keepLast": KEEP}], "gc": {"keepAfterUse": "0s"}}
+    gc = {"keepAfterUse": "0s", "maxDeletePercent": 100}
+    document = {"policies": [{"name": "last", "repositories": ["app"], "keepLast": KEEP}], "gc": gc}
     place = Cluster(Kube.connect("lowtide", file=cluster.kubeconfig), Config.model_validate(document), [])
 
     def run(step):
-        outcome = Outcome()
+        def after_move():
+            if step == "rescue":
+                usage.references = [f"app:{tag}" for tag in pushed]
+            elif step in ("roll back", "kill"):
+                raise LowtideError("Stopped")
+
+        opened, usage, outcome = storage(), Pods(), Outcome()
+        rules = ScheduledRules(place, opened, usage, guard=lambda: None, prune=lambda: None)
         with monkeypatch.context() as patch, suppress(LowtideError):
             if step == "kill":
                 patch.setattr(Run, "_roll_back", lambda *_: None)
             # Nothing is too young, even by a bucket's coarse clock, so that only the order protects.
-            Run(storage(), World(place, step), Options(-60, 0, "auto"), outcome).execute()
+            Run(
+                opened, usage, rules, ports.Writers(True, after_move=after_move), Options(-60, 0, "auto"), outcome
+            ).execute()
         return len(outcome.removed)
 
     def push():

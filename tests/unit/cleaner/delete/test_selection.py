@@ -28,7 +28,6 @@ def planned(root, *names):
     selection = Selection(inventory, [find(inventory, name) for name in names], now - 3600 * 10**9, now)
     rules = NamedRules(selection.judge, now, links=selection.links)
     plan = make_plan(inventory, Usage(), rules, lambda digests: storage.stat_blobs(digests, inventory))
-    selection.narrow(plan)
     return selection, plan
 
 

@@ -15,8 +15,8 @@ from lowtide_cleaner.explain.causes import Causes
 from lowtide_cleaner.explain.listing import Listing
 from lowtide_cleaner.explain.names import find, select
 from lowtide_cleaner.explain.space import measure
-from lowtide_cleaner.gc.preview import Preview, preview
-from lowtide_cleaner.gc.run import Options
+from lowtide_cleaner.gc.planner import Options
+from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.model.inventory import Damage, Link
 from lowtide_cleaner.model.layout import TAG
 from lowtide_cleaner.planning.plan import make_plan
@@ -28,7 +28,8 @@ from lowtide_cleaner.report.treemap import Rectangle, Tile, draw
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
 from testbed.builders.inventories import CUTOFF, YOUNG, Store, delete_unused, usage_of
-from testbed.builders.random_stores import Cluster, fill
+from testbed.builders.random_stores import fill
+from testbed.stand_ins import ports
 
 APP, MULTI = images.image("app"), images.multi_arch("multi")
 
@@ -38,7 +39,7 @@ def look(store, *used, judge=delete_unused, only_with_data=False, **rules):
     usage, rules = usage_of(inventory, *used), Rules(judge, CUTOFF, **rules)
     storage = SimpleNamespace(location="/store", stat_blobs=lambda digests, _: store._stat(digests))
     plan = make_plan(inventory, usage, rules, store._stat, only_with_data)
-    return Preview(inventory, plan, None, usage, rules), storage
+    return Preview(inventory, usage, rules, plan, []), storage
 
 
 def store_of(pushed):
@@ -165,7 +166,7 @@ def test_answers_agree_with_the_oracle_and_add_up_on_random_stores(data):
         storage = FilesystemStorage(Path(folder))
         model, references, uploads = fill(data.draw, Path(folder), lambda: images.age(folder, 7200))
         used = data.draw(st.lists(st.sampled_from(references), max_size=4)) if references else []
-        found = preview(storage, Cluster(used, False), Options(min_age=3600))
+        found = ports.check(storage, Options(min_age=3600), used)
         listing = Listing(found, storage)
 
     kept, causes = model.kept(used), Causes(found)

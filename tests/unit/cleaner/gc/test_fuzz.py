@@ -12,15 +12,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lowtide.image_names import is_digest
-from lowtide_cleaner.gc.ports import Surroundings
-from lowtide_cleaner.gc.preview import preview
-from lowtide_cleaner.gc.run import Options
 from lowtide_cleaner.model import layout, manifests
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
+from testbed.stand_ins import ports
 
 DIGEST = "sha256:" + "a" * 64
 PIECES = [DIGEST, "app", "v1", "image", "/v2/", "/manifests/", "..", "\\u002f", "\ud800", *'/:@\\"{[ \n\0']
@@ -108,5 +106,5 @@ def test_a_runs_records_are_read_or_refused(items, emptied, keep_until, cut):
         journal = gzip.compress(json.dumps({"version": 1, "items": items, "emptied": emptied}).encode())
         (run / "journal.json.gz").write_bytes(journal[:cut])
         (run / "commit.json").write_text(json.dumps({"version": 1, "time": 0, "keepUntil": keep_until}))
-        warnings = preview(FilesystemStorage(Path(root)), Surroundings(manage_nothing), Options()).warnings
+        warnings = ports.check(FilesystemStorage(Path(root)), judge=manage_nothing).warnings
         assert "RecordDamaged" in warnings[0] if warnings else cut is None

@@ -16,15 +16,17 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from lowtide_cleaner.gc import run
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
+from lowtide_cleaner.gc.planner import Options
+from lowtide_cleaner.gc.run import Run
+from lowtide_cleaner.gc.standalone import FixedRules
 from lowtide_cleaner.storage import survey
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
-from testbed.builders.inventories import delete_unused, usage_of
+from testbed.builders.inventories import delete_unused
 from testbed.faults.racing import tiny_image, tiny_layer
 from testbed.faults.stepped_run import LAST_CHECK, RESTORE, take_out
+from testbed.stand_ins import ports
 
 BASE = tiny_layer("base")
 OLD, SIBLING = tiny_image("old", BASE), tiny_image("sibling", BASE)
@@ -129,29 +131,22 @@ class PausingStorage(FilesystemStorage):
     def scan(self, advance):
         return super().scan(lambda _: pause())
 
-    def set_room_aside(self):
+    def housekeep(self, cutoff, guard):
         """Slow, and no part of the protocol."""
 
 
-class World(Surroundings):
-    takes_writes = True
-
+class World(ports.Pods):
     def __init__(self, machine):
-        super().__init__(delete_unused)
+        super().__init__()
         self._machine, self.racing, self.is_settled, self.has_looked = machine, {}, False, False
 
-    def read_usage(self, inventory, held):
-        self._inventory = inventory
-        self.refresh_usage(thorough=False)
-
-    def refresh_usage(self, thorough):
-        if thorough:
-            self.is_settled = True
+    def refresh(self, relist):
+        self.is_settled |= relist
         pause()
-        self.usage = usage_of(self._inventory, *self._machine.pods)
-        self.has_looked = self.is_settled
+        self.references, self.has_looked = self._machine.pods, self.is_settled
+        return super().refresh(relist)
 
-    def after_move(self, cacheable):
+    def after_move(self):
         self.racing = {client: client.request for client in self._machine.clients}
 
 
@@ -180,7 +175,8 @@ class Protocol(RuleBasedStateMachine):
             images.age(self.root, 7200)
             self.whole, self.young = self.whole | self.young, {}
         self.world = World(self)
-        engine = run.Run(PausingStorage(self.root), self.world, run.Options(min_age=3600, settle=0), Outcome())
+        barrier, options = ports.Writers(running=True, after_move=self.world.after_move), Options(3600, settle=0)
+        engine = Run(PausingStorage(self.root), self.world, FixedRules(delete_unused), barrier, options, Outcome())
         self.engine = greenlet(engine.execute)
         self.engine.switch()
 

@@ -1,19 +1,18 @@
 """The whole engine on random stores on disk, against an oracle that shares no code with it."""
 
 import tempfile
-import time
 from pathlib import Path
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lowtide_cleaner.gc import run
-from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
-from testbed.builders.random_stores import Cluster, fill, stored_links
+from testbed.builders.random_stores import fill, stored_links
+from testbed.stand_ins import ports
 
-OPTIONS = run.Options(min_age=3600, settle=0)
+OPTIONS = Options(min_age=3600, settle=0)
 
 
 @settings(max_examples=150, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
@@ -27,11 +26,10 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(data):
         images.write_upload(root, "busy")
 
         def check():
-            return Cluster(used, running).plan(FilesystemStorage(root), OPTIONS, time.time_ns())
+            return ports.check(FilesystemStorage(root), OPTIONS, used, running=running).plan
 
         def collect():
-            outcome = Outcome()
-            run.Run(FilesystemStorage(root), Cluster(used, running), OPTIONS, outcome).execute()
+            outcome = ports.collect(FilesystemStorage(root), OPTIONS, used, running=running)
             assert (outcome.damage, outcome.unknown, outcome.spared) == ([], [], [])
             return outcome
 

@@ -69,7 +69,6 @@ def test_what_comes_into_use_during_a_run_stays_as_if_it_had_been_in_use_before(
     found, retention, plan = planned(store, rules)
 
     usage, items = usage_of(found, used), dict(enumerate(plan.items))
-    retention.spare_used(found, usage)
-    needed = rescue.needed_after_all(found, usage, items, set(items))
+    needed = rescue.needed_after_all(found, retention.widen(found, usage), items, set(items))
 
     assert [item for number, item in items.items() if number not in needed] == planned(store, rules, used)[2].items

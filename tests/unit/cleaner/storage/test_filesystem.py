@@ -6,22 +6,12 @@ import shutil
 import pytest
 
 from lowtide.errors import ConfigError, Refused
-from lowtide_cleaner.gc import run
-from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
 from lowtide_cleaner.planning.rules import delete_untagged
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
+from testbed.stand_ins import ports
 
 KEPT, GARBAGE = images.image("kept"), images.image("garbage")
-
-
-class Racing(Surroundings):
-    takes_writes = True
-
-    def __init__(self, push):
-        super().__init__(delete_untagged)
-        self.after_move = lambda cacheable: push()
 
 
 @pytest.fixture
@@ -33,9 +23,7 @@ def root(tmp_path):
 
 def collect(root, push=lambda: None):
     images.age(root, 7200)
-    outcome = Outcome()
-    run.Run(FilesystemStorage(root), Racing(push), run.Options(settle=0), outcome).execute()
-    return outcome
+    return ports.collect(FilesystemStorage(root), judge=delete_untagged, running=True, after_move=push)
 
 
 @pytest.mark.parametrize("part", ["", "_manifests", "_manifests/tags/v1", "_manifests/revisions/sha256", "_layers"])

@@ -3,21 +3,20 @@
 import errno
 import os
 import shutil
+from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
-from lowtide_cleaner.gc import preflight as canary
-from lowtide_cleaner.gc import run
+from lowtide_cleaner.gc import preflight
 from lowtide_cleaner.gc.outcome import Outcome
-from lowtide_cleaner.gc.ports import Surroundings
-from lowtide_cleaner.gc.preview import preview
 from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES
-from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.rules import delete_untagged
 from lowtide_cleaner.quarantine.journal import Commit, Journal
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 from testbed.builders import images
+from testbed.stand_ins import ports
 
 KEPT, GARBAGE = images.index(images.image("kept")), images.image("garbage")
 QUARANTINE = "lowtide/runs/dead/quarantine"
@@ -34,18 +33,19 @@ def root(tmp_path):
 def collect(root):
     outcome = Outcome()
     with outcome.catching():
-        run.Run(FilesystemStorage(root), Surroundings(delete_untagged), run.Options(settle=0), outcome).execute()
+        ports.collect(FilesystemStorage(root), judge=delete_untagged, outcome=outcome)
     return outcome
 
 
 def plan_of(root):
-    return preview(FilesystemStorage(root), Surroundings(delete_untagged), run.Options()).plan
+    return ports.check(FilesystemStorage(root), judge=delete_untagged).plan
 
 
 def interrupt(root, committed=False):
     """Leaves what a run leaves that dies after the move."""
     plan = plan_of(root)
-    journal = Journal(FilesystemStorage(root), "dead", plan.items, plan.emptied)
+    storage = FilesystemStorage(root)
+    journal = Journal(storage, "dead", storage.quarantine(QUARANTINE), plan.items, plan.emptied, "rules")
     journal.write()
     journal.quarantine.move_in(dict(enumerate(plan.items)), lambda: None, lambda _: None)
     if committed:
@@ -132,11 +132,11 @@ def test_the_move_follows_no_link_that_was_made_after_the_plan(root):
 
 
 def test_the_canary_follows_no_symbolic_link(root):
-    images.write_link(images.layer_link(root, canary.REPOSITORY, images.digest_of(b"")), images.digest_of(b""))
-    untouched = link_out(root, images.repository_path(root, canary.REPOSITORY))
-    canary.remove_leftovers(FilesystemStorage(root))
+    images.write_link(images.layer_link(root, preflight.REPOSITORY, images.digest_of(b"")), images.digest_of(b""))
+    untouched = link_out(root, images.repository_path(root, preflight.REPOSITORY))
+    preflight.remove_canaries(FilesystemStorage(root))
     with pytest.raises(OSError, match="symbolic link"):
-        canary.Canary(FilesystemStorage(root), "").is_cached([lambda *_: False])
+        preflight.check_registry(FilesystemStorage(root), SimpleNamespace(has_blob=lambda *_: False))
     assert untouched()
 
 
@@ -175,10 +175,7 @@ def test_a_manifest_past_the_size_limit_is_damage_and_keeps_layers_named_past_it
 
 
 def test_an_image_that_comes_into_use_between_plan_and_move_stays(root):
-    class Late(Surroundings):
-        def drain(self):
-            References({"web": ()}, self.usage).add_object("Pod", {"image": f"web@{GARBAGE.digest}"})
-            return False
-
-    run.Run(FilesystemStorage(root), Late(delete_untagged), run.Options(settle=0), Outcome()).execute()
+    used = []
+    late = partial(used.append, f"web@{GARBAGE.digest}")
+    assert ports.collect(FilesystemStorage(root), used=used, judge=delete_untagged, before_move=late).spared
     assert images.stored_blobs(root) == KEPT.closure | GARBAGE.closure

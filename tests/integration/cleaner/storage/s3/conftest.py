@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from lowtide.config import S3Config
-from lowtide_cleaner.gc import run
 from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.storage.s3 import S3Storage
 from testbed.builders import images
-from testbed.builders.random_stores import Cluster
 from testbed.faults.s3_proxy import S3Proxy
 from testbed.servers.registry import Registry
+from testbed.stand_ins import ports
 
 
 @pytest.fixture
@@ -48,9 +48,8 @@ class Collector:
             self._bucket.upload(root)
 
     def __call__(self, *used, online=True, storage=None, **options):
-        outcome, options = Outcome(), run.Options(**{"min_age": 0, "settle": 0, "offline": not online} | options)
-        run.Run(storage or self.storage(), Cluster(used, online), options, outcome).execute()
-        return outcome
+        options = Options(**{"min_age": 0, "settle": 0} | options)
+        return ports.collect(storage or self.storage(), options, used, running=online)
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from lowtide.config import S3Config
-from lowtide_cleaner.gc import run
-from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.storage.s3 import S3Storage
 from lowtide_cleaner.storage.s3.bucket import Bucket
 from lowtide_cleaner.storage.s3.listing import list_all
 from testbed.builders import images
-from testbed.builders.random_stores import Cluster, fill, stored_links
+from testbed.builders.random_stores import fill, stored_links
 from testbed.servers.processes import wait_for
+from testbed.stand_ins import ports
 
 
 @pytest.mark.parametrize("online", [False, True], ids=["offline", "online"])
@@ -51,14 +51,13 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(garage, onlin
                 bucket.put(str(path.relative_to(root)), path.read_bytes())
         used = data.draw(st.lists(st.sampled_from(references), max_size=4)) if references else []
 
-        class Options(run.Options):
+        class Fixed(Options):
             def cutoff(self, now):
                 return cutoff[0]
 
         def collect(online):
-            outcome, options = Outcome(), Options(settle=0)
-            plan = Cluster(used, online).plan(storage, options, 0)
-            run.Run(storage, Cluster(used, online), options, outcome).execute()
+            plan = ports.check(storage, Fixed(), used, running=online).plan
+            outcome = ports.collect(storage, Fixed(settle=0), used, running=online)
             assert (outcome.damage, outcome.unknown, outcome.spared) == ([], [], [])
             assert (outcome.freed, outcome.removed) == (plan.bytes, plan.candidates)
             return plan
