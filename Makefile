@@ -55,7 +55,7 @@ format: $(READY) ## Fix what ruff can fix
 	$(BIN)/ruff format
 
 roles: $(READY) ## Write the RBAC rules in manifests/ from the list of rights
-	$(BIN)/python -m lowtide_cleaner.install.roles manifests
+	$(BIN)/python tests/roles.py
 
 lock: $(READY) ## Pin pyproject.toml's dependencies in requirements/; ARGS=--upgrade takes newer ones
 	$(COMPILE) $(ARGS) pyproject.toml --extra s3 -o requirements/runtime.txt

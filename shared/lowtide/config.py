@@ -123,8 +123,8 @@ class GcConfig(Model):
     settle: Duration = defaults.SETTLE
     timeout: Duration = defaults.TIMEOUT
     undo_window: Annotated[float | Literal["auto"], BeforeValidator(_undo_window)] = defaults.AUTO
-    keep_after_use: Duration = defaults.KEEP_AFTER_USE
-    max_delete_percent: float = Field(defaults.MAX_DELETE_PERCENT, ge=0, le=100, strict=True)
+    keep_after_use: Duration = 7 * 86400.0
+    max_delete_percent: float = Field(50.0, ge=0, le=100, strict=True)
     lease_duration: Duration = 60
     restart_timeout: Duration = 120
 

@@ -5,7 +5,5 @@ from typing import Final
 MIN_AGE = 3600.0
 SETTLE = 30.0
 TIMEOUT = 7200.0
-MAX_DELETE_PERCENT = 50.0
-KEEP_AFTER_USE = 7 * 86400.0
 # The undo window that depends on the room left.
 AUTO: Final = "auto"

@@ -51,6 +51,16 @@ class ApiError(LowtideError):
         return self.status in (0, 429) or self.status >= 500
 
 
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Leaves the block if the API server gives one of these answers."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 class Kube:
     """One cluster. Safe to share between threads."""
 
@@ -110,12 +120,9 @@ class Kube:
         return read()
 
     def find(self, path: str) -> Object | None:
-        try:
+        with ignoring(404):
             return self.get(path)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
 
     def create(self, path: str, obj: Object, **query: Any) -> Object:
         return self.request("POST", path, obj, **query)
@@ -130,13 +137,10 @@ class Kube:
 
     def delete(self, path: str, options: Object | None = None) -> bool:
         """Whether it was there."""
-        try:
+        with ignoring(404):
             self.request("DELETE", path, options)
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            raise
-        return True
+            return True
+        return False
 
     def pages(
         self, resource: Resource, namespace: str | None = None, versioned: bool = True, **query: Any

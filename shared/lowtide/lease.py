@@ -8,15 +8,14 @@ from collections.abc import Mapping
 
 from lowtide import names
 from lowtide.errors import ConfigError, LowtideError, Reason, Refused
-from lowtide.kube import REQUEST_SECONDS, ApiError, Kube
+from lowtide.holding import TRUSTED_SHARE, uptime
+from lowtide.kube import REQUEST_SECONDS, ApiError, Kube, ignoring
 from lowtide.resources import LEASES, Object
 from lowtide.units import format_duration, format_micro_time, format_time
 from lowtide.window import Phase, Window
 
 log = logging.getLogger(__name__)
 
-# A holder gives up after this share of the duration without a renewal, well before others see the Lease expire.
-_TRUSTED_SHARE = 2 / 3
 # Short, as a Pod that is told to stop has little time left, and the Lease expires anyway.
 _RELEASE_TRIES, _RELEASE_SECONDS = 2, 3.0
 _STALLED = "this process did not get to run"
@@ -38,11 +37,6 @@ def held_by(window: Window) -> Refused:
         f"{format_time(window.since)}. Wait for it to end; "
         f"unless renewed, it expires at {format_time(window.expires)}.",
     )
-
-
-def _uptime() -> float:
-    """Unlike the monotonic clock, this one runs on while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Lease:
@@ -108,7 +102,7 @@ class Lease:
         return True
 
     def check(self) -> None:
-        if _uptime() >= self._trusted_until:
+        if uptime() >= self._trusted_until:
             raise LeaseLost(f"Lost the Lease {names.LEASE}: {self._problem.rstrip('.')}. Run again.")
 
     def annotate(self, notes: Mapping[str, str]) -> None:
@@ -165,30 +159,24 @@ class Lease:
         return True
 
     def _swap(self, stored: Object, spec: Object) -> None:
-        sent = _uptime()
+        sent = uptime()
         lease = _with(stored, spec | {"renewTime": format_micro_time(self._kube.now())}, self._notes)
         exists = "resourceVersion" in stored["metadata"]
         method, path = ("PUT", self._path) if exists else ("POST", LEASES.path(self._kube.namespace))
         self._stored = self._kube.request(method, path, lease, timeout=self._timeout)
-        self._trusted_until, self._problem = sent + self._duration * _TRUSTED_SHARE, _STALLED
+        self._trusted_until, self._problem = sent + self._duration * TRUSTED_SHARE, _STALLED
 
 
 def release(kube: Kube, holder: str, timeout: float = REQUEST_SECONDS) -> bool:
     """Frees the Lease if `holder` has it, and says whether it did."""
     path = LEASES.path(kube.namespace, names.LEASE)
-    while True:
-        try:
-            stored = kube.request("GET", path, timeout=timeout)
-            if Window.of(stored).holder != holder:
-                return False
+    with ignoring(404):
+        while Window.of(stored := kube.request("GET", path, timeout=timeout)).holder == holder:
             freed = _with(stored, {"leaseTransitions": stored["spec"].get("leaseTransitions", 0)}, {})
-            kube.request("PUT", path, freed, timeout=timeout)
-            return True
-        except ApiError as error:
-            if error.status == 404:
-                return False
-            if error.status != 409:
-                raise
+            with ignoring(409):
+                kube.request("PUT", path, freed, timeout=timeout)
+                return True
+    return False
 
 
 def _with(stored: Object, spec: Object, notes: Mapping[str, str]) -> Object:

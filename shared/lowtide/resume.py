@@ -36,7 +36,7 @@ def is_marked(resource: Resource, obj: Object) -> bool:
     return postponement.is_gated(obj) if resource == PODS else postponement.is_postponed(obj)
 
 
-def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, dict[str, str]]:
+def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, Object]:
     """The kinds that can carry a mark, each with the query that lists its candidates."""
     kinds = [kind.resource for profile in profiles for kind in profile.kinds if kind.postpone]
     return {**{resource: {} for resource in kinds}, PODS: {"fieldSelector": UNSCHEDULED}}

@@ -75,3 +75,49 @@ class Watch:
                 self._on_change(obj)
         self._on_listed(uids)
         return version
+
+
+class Mirror:
+    """The objects that `keep` accepts, in memory. `on_kept` gets each new version, and `on_lost` hears of losses."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        resource: Resource,
+        namespace: str | None = None,
+        keep: Callable[[Object], bool] = lambda obj: True,
+        on_kept: Callable[[Object], None] = lambda obj: None,
+        on_lost: Callable[[], None] = lambda: None,
+        **query: Any,
+    ) -> None:
+        self._keep, self._on_kept, self._on_lost = keep, on_kept, on_lost
+        self._by_uid: dict[str, Object] = {}
+        self._watch = Watch(kube, resource, self._see, self._forget, self._keep_only, namespace, **query)
+
+    def start(self) -> "Mirror":
+        self._watch.start()
+        return self
+
+    def stop(self) -> None:
+        self._watch.stop()
+
+    def is_current(self) -> bool:
+        return self._watch.current.is_set()
+
+    def objects(self) -> list[Object]:
+        return list(self._by_uid.values())
+
+    def _see(self, obj: Object) -> None:
+        if self._keep(obj):
+            self._by_uid[obj["metadata"]["uid"]] = obj
+            self._on_kept(obj)
+        else:
+            self._forget(obj)
+
+    def _forget(self, obj: Object) -> None:
+        if self._by_uid.pop(obj["metadata"]["uid"], None):
+            self._on_lost()
+
+    def _keep_only(self, uids: set[str]) -> None:
+        for uid in self._by_uid.keys() - uids:
+            self._forget(self._by_uid[uid])

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from lowtide import names
+from lowtide.config import Config
 from lowtide.errors import LowtideError
 from lowtide.kube import ApiError, Kube
 from lowtide.resources import DEPLOYMENTS, Object
@@ -27,6 +28,10 @@ class Workload:
         *namespace, _, self.name = reference.split("/")
         self.namespace = namespace[0] if namespace else kube.namespace
         self._kube, self.path = kube, DEPLOYMENTS.path(self.namespace, self.name)
+
+    @classmethod
+    def of(cls, kube: Kube, config: Config) -> "Workload | None":
+        return cls(kube, config.registry.workload) if config.registry.workload else None
 
     def __str__(self) -> str:
         return f"Deployment {self.namespace}/{self.name}"

@@ -8,10 +8,10 @@ from prometheus_client.registry import Collector
 from lowtide import names
 from lowtide.kube import Kube
 from lowtide.resources import CLEANUP_RUNS, CRON_JOBS, LEASES, Object, Resource
+from lowtide.watch import Mirror
 from lowtide_webhook import history
 from lowtide_webhook.history import Run
 from lowtide_webhook.lease_view import LeaseView
-from lowtide_webhook.mirror import Mirror
 from lowtide_webhook.reconciler import Reconciler
 from lowtide_webhook.registration import Registration
 

@@ -18,12 +18,12 @@ from lowtide.profiles import Profile
 from lowtide.resources import PODS, Object, Resource
 from lowtide.resume import CONCURRENT_PATCHES, Marked, is_marked, marked_resources, resume
 from lowtide.units import format_count
+from lowtide.watch import Mirror
 from lowtide.window import Window
 from lowtide_webhook import status
 from lowtide_webhook.decisions import Owner, Scope
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.loop import Loop
-from lowtide_webhook.mirror import Mirror
 
 log = logging.getLogger(__name__)
 

@@ -14,15 +14,13 @@ from cryptography import x509
 
 from lowtide import names
 from lowtide.errors import ConfigError, LowtideError
-from lowtide.kube import ApiError, Kube
-from lowtide.resources import SECRETS, Object, Resource
+from lowtide.kube import Kube, ignoring
+from lowtide.resources import MUTATING, SECRETS, VALIDATING, Object, Resource
 from lowtide_webhook import certificates, webhooks
 from lowtide_webhook.certificates import Pems
 from lowtide_webhook.decisions import Scope
 from lowtide_webhook.webhooks import Address
 
-MUTATING = Resource("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
-VALIDATING = Resource(MUTATING.api_version, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
 _ENTRIES = {MUTATING: webhooks.mutating, VALIDATING: webhooks.validating}
 # A poll, not a watch: in a rolling update, replicas with different profiles must not overwrite each other in a loop.
 RESYNC_SECONDS = 5.0
@@ -46,11 +44,8 @@ class Registration:
     def sync(self, kube: Kube) -> list[str]:
         """Says so if a configuration is missing. It stays so: deleting it is how an admin turns the webhook off."""
         for _ in range(_TRIES):
-            try:
+            with ignoring(404, 409):
                 return self._sync(kube)
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
         raise LowtideError("The webhook's Secret or configurations keep changing. Stop whatever else writes to them.")
 
     def is_trusted(self) -> bool:

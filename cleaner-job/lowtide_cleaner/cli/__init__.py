@@ -7,34 +7,20 @@ import click
 
 from lowtide_cleaner.cli.invocation import Group, common_options
 
-# Each is `cli/<module>.py`, which has a command of that name.
-_MODULES = {
-    "init": "init",
-    "gc": "gc",
-    "why": "why",
-    "ls": "ls",
-    "du": "du",
-    "delete": "delete",
-    "kits": "kits",
-    "verify": "verify",
-    "restore": "restore",
-    "purge": "purge",
-    "window": "window",
-    "job": "job",
-    "status": "status",
-    "doctor": "doctor",
-    "uninstall": "uninstall",
-}
+_COMMANDS = "init gc why ls du delete kits verify restore purge window job status doctor uninstall"
+# The others are in a module of their own name.
+_MODULES = {"why": "explain", "ls": "explain", "du": "explain", "restore": "undo", "purge": "undo"}
+_MODULES |= dict.fromkeys(("job", "status", "doctor"), "operate")
 
 
 class _Lowtide(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return _COMMANDS.split()
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in _MODULES:
+        if name not in _COMMANDS.split():
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, name)}"), name)
         return command
 
 

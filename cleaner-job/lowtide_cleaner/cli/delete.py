@@ -9,7 +9,7 @@ import click
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.cli import wiring
-from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
+from lowtide_cleaner.cli.invocation import Invocation, confirm, with_invocation, yes_option
 from lowtide_cleaner.delete.deletion import Deletion
 from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.report.runs import candidates_text, forecast_text, plan_json
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 force_option = click.option(
     "--force", is_flag=True, help="Remove an image though it is in use or has lowtide.dev/keep."
 )
-yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask.")
 
 
 @click.command()
@@ -27,8 +26,7 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask.")
 @force_option
 @yes_option
 @click.option("--dry-run", is_flag=True, help="Print what would go, and change nothing.")
-@common_options
-@pass_invocation
+@with_invocation
 def delete(invocation: Invocation, names: tuple[str, ...], force: bool, yes: bool, dry_run: bool) -> None:
     """Remove the named images, and free what only they need.
 

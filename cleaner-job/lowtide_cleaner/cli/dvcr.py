@@ -10,12 +10,12 @@ from lowtide.units import format_bytes
 from lowtide_cleaner import cli
 from lowtide_cleaner.cli import gc as lowtide_gc
 from lowtide_cleaner.cli import wiring
-from lowtide_cleaner.cli.delete import ask_and_delete, force_option, yes_option
-from lowtide_cleaner.cli.invocation import Duration, Group, Invocation, common_options, pass_invocation
-from lowtide_cleaner.explain.listing import ListedImage, list_images
+from lowtide_cleaner.cli.delete import ask_and_delete, force_option
+from lowtide_cleaner.cli.invocation import Duration, Group, Invocation, common_options, pass_invocation, yes_option
+from lowtide_cleaner.explain.listing import ListedImage, Listing
 from lowtide_cleaner.gc.outcome import Outcome
+from lowtide_cleaner.report import table
 from lowtide_cleaner.report.explain import ls_json
-from lowtide_cleaner.report.text import table
 
 _KINDS = {"cvi": "ClusterVirtualImage", "vi": "VirtualImage"}
 Command = Callable[..., Any]
@@ -23,7 +23,7 @@ Command = Callable[..., Any]
 
 def _options(command: Command) -> Command:
     """Here `-n` is the images' namespace. Lowtide's own comes from the config."""
-    return common_options(command, namespace=False)
+    return common_options(pass_invocation(command), namespace=False)
 
 
 def _selecting(command: Command) -> Command:
@@ -40,7 +40,6 @@ def _selecting(command: Command) -> Command:
 @click.group("dvcr-cleaner", cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lowtide")
 @_options
-@pass_invocation
 def main(invocation: Invocation) -> None:
     """Lists and removes the images of Deckhouse virtualization. The deckhouse profile is always on."""
     invocation.extra_profiles = ("deckhouse",)
@@ -51,7 +50,6 @@ def main(invocation: Invocation) -> None:
 @_selecting
 @click.option("-A", "--all-namespaces", is_flag=True, help="The vi of every namespace.")
 @_options
-@pass_invocation
 def ls(invocation: Invocation, kind: str, name: str | None, every: bool, namespace: str, all_namespaces: bool) -> None:
     """List the stored images of ClusterVirtualImages or VirtualImages."""
     if name and every:
@@ -65,7 +63,6 @@ def ls(invocation: Invocation, kind: str, name: str | None, every: bool, namespa
 @force_option
 @yes_option
 @_options
-@pass_invocation
 def delete(
     invocation: Invocation, kind: str, name: str | None, every: bool, namespace: str, force: bool, yes: bool
 ) -> None:
@@ -79,13 +76,13 @@ def delete(
 
 @main.group()
 @_options
-def gc() -> None:
+def gc(invocation: Invocation) -> None:
     """Show or collect the garbage."""
 
 
 @gc.command()
 @_options
-def check() -> None:
+def check(invocation: Invocation) -> None:
     """Print the storage's use, and what auto-cleanup would remove."""
     click.get_current_context().invoke(lowtide_gc.check)
 
@@ -93,7 +90,6 @@ def check() -> None:
 @gc.command("auto-cleanup")
 @click.option("--garbage-collection-timeout", "timeout", type=Duration(), help="Overrides the config's gc.timeout.")
 @_options
-@pass_invocation
 def auto_cleanup(invocation: Invocation, timeout: float | None) -> None:
     """Remove the images that the cluster does not use, and free the space."""
     if timeout is not None:
@@ -105,7 +101,6 @@ def auto_cleanup(invocation: Invocation, timeout: float | None) -> None:
 
 @gc.command()
 @_options
-@pass_invocation
 def run(invocation: Invocation) -> None:
     """Free what no tag leads to. Every tagged image stays."""
     invocation.conclude(wiring.delete_untagged(invocation))
@@ -116,7 +111,7 @@ def _images(invocation: Invocation, kind: str, name: str | None, namespace: str 
     storage, namespace = invocation.storage, namespace if kind == "vi" else None
     found = [
         image
-        for image in list_images(wiring.check_cluster(invocation), storage)
+        for image in Listing(wiring.check_cluster(invocation), storage).images
         if (owner := image.owner)
         and owner.kind == _KINDS[kind]
         and namespace in (None, owner.namespace)

@@ -12,7 +12,7 @@ import click
 from lowtide import defaults
 from lowtide.errors import EXIT_DAMAGE
 from lowtide.urls import registry_url
-from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, pass_invocation
+from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, with_invocation, yes_option
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.gc.ports import Barrier
@@ -23,8 +23,8 @@ from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.rules import delete_untagged as untagged_rule
 from lowtide_cleaner.planning.rules import manage_nothing
 from lowtide_cleaner.quarantine.forecast import forecast
+from lowtide_cleaner.report import paragraphs
 from lowtide_cleaner.report.runs import plan_json, plan_text, policies_json, policies_text
-from lowtide_cleaner.report.text import paragraphs
 from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Storage, records
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
@@ -49,8 +49,7 @@ def gc() -> None:
 # How `lowtide job` brings a workstation's policies along.
 @click.option("--policy-json", "sent", type=json.loads, multiple=True, hidden=True)
 @click.option("--html", type=Path, metavar="FILE", help="Also write a page of where the space is; - for stdout.")
-@common_options
-@pass_invocation
+@with_invocation
 def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
     from lowtide.policies import policies_in, read_policy_file
@@ -74,8 +73,7 @@ def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object
 @click.option("--forget-kinds", is_flag=True, help="Accept that CRDs or clusters that runs read are gone for good.")
 @click.option("--max-delete-percent", type=click.FloatRange(0, 100), metavar="N", help="Overrides the config's brake.")
 @_allow_no_repositories
-@common_options
-@pass_invocation
+@with_invocation
 def auto_cleanup(
     invocation: Invocation,
     adopt: bool,
@@ -104,10 +102,9 @@ def auto_cleanup(
 @click.option("--min-age", type=Duration(), help="Keep what is younger [default: 1h].")
 @click.option("--settle", type=Duration(), help="How long to wait for racing pushes [default: 30s].")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
-@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@yes_option
 @_allow_no_repositories
-@common_options
-@pass_invocation
+@with_invocation
 def run(
     invocation: Invocation,
     root: Path | None,
@@ -153,7 +150,7 @@ def run(
 
 
 def _running(invocation: Invocation, url: str) -> Barrier:
-    from lowtide_cleaner.registry.opening import open_registry
+    from lowtide_cleaner.registry.client import open_registry
 
     try:
         return RunningRegistry(open_registry(invocation.config.registry, registry_url(url)))
@@ -175,10 +172,7 @@ def _storage(invocation: Invocation, root: Path | None, registry_config: Path | 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:
     policies = {"policies": policies_json(found.policies)} if found.policies else {}
-    texts = (
-        policies_text(found.policies),
-        plan_text(found.plan, found.forecast, found.capacity, found.kept_by),
-    )
+    texts = policies_text(found.policies), plan_text(found.plan, found.forecast, found.capacity, found.kept_by)
     invocation.show(lambda: plan_json(found) | policies, lambda: paragraphs(*texts))
     _finish(found)
 

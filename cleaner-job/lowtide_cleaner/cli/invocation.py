@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from lowtide import logs
+from lowtide import logs, names
 from lowtide.errors import LowtideError, Reason, Refused
+from lowtide.resources import CRON_JOBS, Object
 from lowtide.units import parse_duration
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.operate.frames import frame_stdout
 from lowtide_cleaner.operate.steps import State, Step, names_in
 from lowtide_cleaner.report.runs import outcome_json, outcome_text
 from lowtide_cleaner.storage import Storage
+from lowtide_cleaner.storage.filesystem import FilesystemStorage
 
 if TYPE_CHECKING:
     from lowtide.config import Config
     from lowtide.kube import Kube
     from lowtide.profiles import Profile
-    from lowtide.resources import Object
     from lowtide_cleaner.cluster.cluster import Cluster
 
 log = logging.getLogger(__name__)
@@ -63,11 +64,11 @@ class Invocation:
         return self.namespace or self.config.namespace
 
     @cached_property
-    def cron_job(self) -> "Object":
+    def cron_job(self) -> Object:
         """The install's. From here on, `kube` is in its namespace."""
-        from lowtide_cleaner.operate.install import find_cron_job
+        from lowtide_cleaner.operate.install import the_one
 
-        found = find_cron_job(self.kube, everywhere=not self.chosen_namespace)
+        found = the_one(self.kube, CRON_JOBS, names.CRON_JOB, everywhere=not self.chosen_namespace)
         self.kube.namespace = found["metadata"]["namespace"]
         return found
 
@@ -105,6 +106,11 @@ class Invocation:
         from lowtide_cleaner.storage.opening import open_storage
 
         return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
+
+    def storage_at(self, root: Path | None) -> Storage:
+        if not root and not self.has_config:
+            raise click.UsageError("Give --root or --config, or run this in the cluster with `lowtide job -- …`.")
+        return FilesystemStorage(root) if root else self.storage
 
     def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
         if self.output == "json":
@@ -144,6 +150,10 @@ class Invocation:
 
 
 pass_invocation = click.make_pass_decorator(Invocation, ensure=True)
+root_option = click.option(
+    "--root", type=Path, metavar="DIR", help="The registry's root directory, in place of a config and a cluster."
+)
+yes_option = click.option("-y", "--yes", is_flag=True, help="Don't ask.")
 
 
 class Group(click.Group):
@@ -198,6 +208,11 @@ def common_options(command: F, namespace: bool = True) -> F:
     ):
         command = option(command)
     return command
+
+
+def with_invocation(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the common options, and the Invocation as its first argument."""
+    return common_options(pass_invocation(command))
 
 
 def confirm(question: str, flag: str = "--yes") -> None:

@@ -10,12 +10,12 @@ from lowtide.errors import ConfigError, LowtideError, Reason
 from lowtide.profiles import Kits, builtin_names, load_profiles
 from lowtide.units import format_count
 from lowtide_cleaner.cli import wiring
-from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation, tell_error
+from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, tell_error, with_invocation, yes_option
 from lowtide_cleaner.delete.deletion import Deletion
 from lowtide_cleaner.gc.preflight import check_reachable
 from lowtide_cleaner.kits.pruning import Pruning, stopped
 from lowtide_cleaner.operate.install import NotInstalled
-from lowtide_cleaner.registry.opening import open_registry
+from lowtide_cleaner.registry.client import open_registry
 from lowtide_cleaner.report.kits import Report
 
 log = logging.getLogger(__name__)
@@ -29,10 +29,9 @@ def kits() -> None:
 
 @kits.command()
 @click.option("--dry-run", is_flag=True, help="Print the tree, and change nothing.")
-@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@yes_option
 @click.option("--remove-images", is_flag=True, help="Also remove the deleted kits' images, unless they are in use.")
-@common_options
-@pass_invocation
+@with_invocation
 def prune(invocation: Invocation, dry_run: bool, yes: bool, remove_images: bool) -> None:
     """Delete the platform kits that no Integration uses and that no kept kit descends from.
 

@@ -8,7 +8,7 @@ import click
 from lowtide import logs, names
 from lowtide.errors import ConfigError
 from lowtide.resources import LEASES
-from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation
+from lowtide_cleaner.cli.invocation import Duration, Invocation, with_invocation
 from lowtide_cleaner.operate import install
 from lowtide_cleaner.operate.steps import Skipped, Step, attempt
 from lowtide_cleaner.operate.uninstall import Uninstall
@@ -28,8 +28,7 @@ _ELSEWHERE = (
 @click.option("--local", is_flag=True, help="Do only the storage part, without Kubernetes.")
 @click.option("--root", type=Path, metavar="DIR", help="The registry's root directory, in place of the config's.")
 @click.option("--wait", type=Duration(), help="How long to wait for Pods that are ending [default: 150s].")
-@common_options
-@pass_invocation
+@with_invocation
 def uninstall(invocation: Invocation, local: bool, root: Path | None, wait: float | None) -> None:
     """Remove what is left once the install is deleted."""
     if local and not (root or invocation.has_config):

@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from lowtide.errors import EXIT_DAMAGE
-from lowtide_cleaner.cli.invocation import Invocation, common_options, pass_invocation
-from lowtide_cleaner.cli.store import root_option, storage_at
+from lowtide_cleaner.cli.invocation import Invocation, root_option, with_invocation
 from lowtide_cleaner.report.verify import findings_json, findings_text
 from lowtide_cleaner.verify.check import ReadCluster, Verification, no_cluster
 
@@ -16,14 +15,13 @@ from lowtide_cleaner.verify.check import ReadCluster, Verification, no_cluster
 @click.argument("repositories", nargs=-1, metavar="[REPO]...")
 @click.option("--deep", is_flag=True, help="Also read every layer, and compare it with its digest.")
 @root_option
-@common_options
-@pass_invocation
+@with_invocation
 def verify(invocation: Invocation, repositories: tuple[str, ...], deep: bool, root: Path | None) -> None:
     """Check that every tagged or used image is whole. Changes nothing."""
-    storage = storage_at(invocation, root)
+    storage = invocation.storage_at(root)
     read: ReadCluster = no_cluster
     if not root:
-        from lowtide_cleaner.verify.cluster import read_cluster
+        from lowtide_cleaner.verify.expectations import read_cluster
 
         read = partial(read_cluster, invocation.cluster)
     found = Verification(storage, read, repositories, deep).execute()

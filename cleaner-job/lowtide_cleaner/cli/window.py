@@ -10,7 +10,7 @@ from lowtide.resources import LEASES
 from lowtide.resume import resume_all
 from lowtide.units import format_count, format_time
 from lowtide.window import Phase, Window
-from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, pass_invocation
+from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, with_invocation
 from lowtide_cleaner.operate.install import BY_HAND
 
 _LONGEST = 7 * 86400
@@ -24,8 +24,7 @@ def window() -> None:
 
 @window.command("open")
 @click.option("--for", "duration", type=Duration(), required=True, help="It closes by itself after this long.")
-@common_options
-@pass_invocation
+@with_invocation
 def open_window(invocation: Invocation, duration: float) -> None:
     """Postpone new work, and keep runs out. Opening again sets a new end."""
     if not 1 <= duration <= _LONGEST:
@@ -46,8 +45,7 @@ def open_window(invocation: Invocation, duration: float) -> None:
 
 
 @window.command("close")
-@common_options
-@pass_invocation
+@with_invocation
 def close_window(invocation: Invocation) -> None:
     """Close a window that was opened by hand, and resume postponed work."""
     invocation.locate()

@@ -19,7 +19,7 @@ from lowtide_cleaner.gc.preview import Preview, preview
 from lowtide_cleaner.gc.run import Run
 from lowtide_cleaner.kits.scheduled import prune_for_run
 from lowtide_cleaner.planning.selection import find
-from lowtide_cleaner.registry.opening import open_registry
+from lowtide_cleaner.registry.client import open_registry
 from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Guard
 

@@ -70,15 +70,11 @@ class Deletion:
 
     def _unless_forced(self, name: str, uses: list[Use], labels: Labels) -> Refused | None:
         if uses:
-            users = first_few(tuple(f"{use.who} ({use.field})" for use in uses))
-            reason, text, fix = (
-                Reason.IMAGE_IN_USE,
-                f"{name} is used by {users}.",
-                "Remove what uses it, or give --force.",
-            )
+            reason, fix = Reason.IMAGE_IN_USE, "Remove what uses it, or give --force."
+            text = f"{name} is used by {first_few([f'{use.who} ({use.field})' for use in uses])}."
         elif labels.problem or {value.lower() for value in labels.values(KEEP_LABEL)} - {"false"}:
-            has = f"may have {KEEP_LABEL}: {labels.problem}" if labels.problem else f"has {KEEP_LABEL}"
-            reason, text, fix = Reason.IMAGE_KEPT, f"{name} {has}.", "`lowtide delete --force` removes it all the same."
+            reason, fix = Reason.IMAGE_KEPT, "`lowtide delete --force` removes it all the same."
+            text = f"{name} may have {KEEP_LABEL}: {labels.problem}." if labels.problem else f"{name} has {KEEP_LABEL}."
         else:
             return None
         if not self.force:

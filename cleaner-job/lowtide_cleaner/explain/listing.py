@@ -91,11 +91,6 @@ class Listing:
         )
 
 
-def list_images(found: Preview, storage: Catalog) -> list[ListedImage]:
-    """By repository, tags first."""
-    return Listing(found, storage).images
-
-
 def _reason(answer: Answer) -> str:
     lead = "with its subject: " if answer.chain[0].cause is Cause.SUBJECT else ""
     return lead + answer.chain[-1].text

@@ -10,7 +10,7 @@ from lowtide import logs
 from lowtide.errors import EXIT_DAMAGE, LowtideError, Refused
 from lowtide.units import first_few, format_bytes, format_count, format_time
 from lowtide_cleaner.planning.plan import Candidate
-from lowtide_cleaner.quarantine.ledger import Ledger
+from lowtide_cleaner.quarantine.quarantines import Ledger
 from lowtide_cleaner.storage import Capacity
 
 

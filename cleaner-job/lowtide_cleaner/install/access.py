@@ -158,13 +158,15 @@ def _only_user(container: Container, htpasswd: Key | None) -> str | None:
 
 
 def _mounting(summary: tuple[str, str], name: str, files: dict[str, tuple[Key, str]]) -> Part:
-    """`files` maps config keys to keys of one Secret or ConfigMap and their file names. No other key is mounted."""
-    kind, source, _ = next(iter(files.values()))[0]
-    items = [{"key": key.key, "path": file} for key, file in files.values()]
+    """`files` maps config keys to keys of one Secret or ConfigMap and their file names."""
+    part = mounting(summary, f"registry-{name}", f"{_FOLDER}/{name}", [*files.values()])
+    return part._replace(config={setting: f"{_FOLDER}/{name}/{file}" for setting, (_, file) in files.items()})
+
+
+def mounting(summary: tuple[str, str], volume: str, folder: str, files: list[tuple[Key, str]]) -> Part:
+    """Mounts these keys of one Secret or ConfigMap, and no others."""
+    kind, source, _ = files[0][0]
     field, naming = ("secret", "secretName") if kind == "Secret" else ("configMap", "name")
-    return Part(
-        summary,
-        {setting: f"{_FOLDER}/{name}/{file}" for setting, (_, file) in files.items()},
-        {"volumes": [{"name": f"registry-{name}", field: {naming: source, "items": items}}]},
-        {"volumeMounts": [{"name": f"registry-{name}", "mountPath": f"{_FOLDER}/{name}", "readOnly": True}]},
-    )
+    projection = {naming: source, "items": [{"key": key.key, "path": file} for key, file in files]}
+    mount = {"name": volume, "mountPath": folder, "readOnly": True}
+    return Part(summary, {}, {"volumes": [{"name": volume, field: projection}]}, {"volumeMounts": [mount]})

@@ -6,7 +6,7 @@ from pathlib import Path
 from lowtide import documents, names
 from lowtide.config import Config, OtherCluster
 from lowtide.errors import ConfigError
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import Kube, ignoring
 from lowtide.profiles import load_profiles
 from lowtide.resources import SECRETS, Object
 from lowtide_cleaner.cluster.discovery import Discovery
@@ -98,12 +98,9 @@ def _other_groups(served: Discovery, config: Config) -> list[Object]:
 
 
 def _has_helm_releases(kube: Kube) -> bool:
-    try:
+    with ignoring(403):
         return bool(kube.get(SECRETS.path(), fieldSelector="type=helm.sh/release.v1", limit=1)["items"])
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return False
+    return False
 
 
 def _secret_key(other: OtherCluster) -> Path | None:

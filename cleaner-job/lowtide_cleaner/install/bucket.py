@@ -4,6 +4,7 @@ from lowtide import documents
 from lowtide.config import S3Config
 from lowtide.errors import ConfigError
 from lowtide.resources import Object
+from lowtide_cleaner.install.access import mounting
 from lowtide_cleaner.install.container import Container, Key
 from lowtide_cleaner.install.settings import Settings
 from lowtide_cleaner.install.site import Part
@@ -67,13 +68,6 @@ def _ca(container: Container) -> list[Part]:
     key = container.source_of(files[min(files)]) if files else None
     if not key:
         return []
-    items = {"items": [{"key": key.key, "path": "ca.crt"}]}
-    kind, field = ("secret", "secretName") if key.kind == "Secret" else ("configMap", "name")
-    mount = {"name": "s3-ca", "mountPath": _CA_FOLDER, "readOnly": True}
-    return [
-        Part(
-            ("S3 CA", str(key)),
-            pod={"volumes": [{"name": "s3-ca", kind: {field: key.name} | items}]},
-            container={"volumeMounts": [mount], "env": [{"name": "AWS_CA_BUNDLE", "value": f"{_CA_FOLDER}/ca.crt"}]},
-        )
-    ]
+    part = mounting(("S3 CA", str(key)), "s3-ca", _CA_FOLDER, [(key, "ca.crt")])
+    part.container["env"] = [{"name": "AWS_CA_BUNDLE", "value": f"{_CA_FOLDER}/ca.crt"}]
+    return [part]

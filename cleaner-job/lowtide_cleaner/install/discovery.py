@@ -7,7 +7,7 @@ from functools import cache
 
 from lowtide import names
 from lowtide.errors import ConfigError
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import Kube, ignoring
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Object, Resource
 from lowtide_cleaner.cluster.discovery import Discovery
@@ -100,11 +100,8 @@ def _cache_note(container: Container, settings: Settings, options: Options) -> s
 
 
 def _installed_in(kube: Kube) -> str | None:
-    try:
+    # Whoever writes the overlay need not be the one who may apply it.
+    with ignoring(403):
         binding = kube.find(_BINDINGS.path(None, names.CRON_JOB)) or {}
-    except ApiError as error:
-        # Whoever writes the overlay need not be the one who may apply it.
-        if error.status != 403:
-            raise
-        return None
-    return next((subject.get("namespace") for subject in binding.get("subjects") or []), None)
+        return next((subject.get("namespace") for subject in binding.get("subjects") or []), None)
+    return None

@@ -102,13 +102,8 @@ class Repository:
 
     def size(self) -> int:
         """How many items it has."""
-        return (
-            len(self.tags)
-            + len(self.manifests)
-            + len(self.layers)
-            + len(self.anomalies.uploads)
-            + len(self.anomalies.missing_links)
-        )
+        links = len(self.tags) + len(self.manifests) + len(self.layers)
+        return links + len(self.anomalies.uploads) + len(self.anomalies.missing_links)
 
 
 @dataclass

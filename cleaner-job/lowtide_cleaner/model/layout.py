@@ -10,6 +10,7 @@ V2 = "docker/registry/v2"
 BLOBS = f"{V2}/blobs"
 REPOSITORIES = f"{V2}/repositories"
 OWN = "lowtide"
+RUNS = f"{OWN}/runs"
 
 ALGORITHMS = ("sha256", "sha384", "sha512")
 is_upload = re.compile("[A-Za-z0-9][A-Za-z0-9_.=-]*").fullmatch

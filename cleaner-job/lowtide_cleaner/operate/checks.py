@@ -10,13 +10,13 @@ from typing import NamedTuple, Protocol
 from lowtide import names
 from lowtide.config import Config
 from lowtide.errors import LowtideError, Reason, Refused
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import ApiError, Kube, ignoring
 from lowtide.lease import read_window
-from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, PODS, Object
 from lowtide.units import first_few, format_bytes, format_count
 from lowtide.workload import Workload, read_only_holder
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
+from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.identity import Identity
 from lowtide_cleaner.cluster.usage.unread import how_to_grant
@@ -25,7 +25,7 @@ from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.quarantine.journal import Journal
-from lowtide_cleaner.registry.opening import open_registry
+from lowtide_cleaner.registry.client import open_registry
 from lowtide_cleaner.storage import Storage
 
 _APPLY = "Apply the install again"
@@ -40,7 +40,7 @@ class Subject(Protocol):
     @property
     def config(self) -> Config: ...
     @property
-    def profiles(self) -> list[Profile]: ...
+    def cluster(self) -> Cluster: ...
     @property
     def cron_job(self) -> Object: ...
     @property
@@ -55,13 +55,17 @@ def _install(subject: Subject) -> str:
 
 def _cleaner_rights(subject: Subject) -> str:
     account = pod_spec(subject.cron_job).get("serviceAccountName", "default")
-    read = coverage.kinds_read(subject.kube, subject.config, subject.profiles).kinds
-    grants = rights.of_cleaner(subject.kube.namespace, subject.profiles, _workload_of(subject))
+    read = coverage.kinds_read(subject.cluster).kinds
+    grants = rights.of_cleaner(
+        subject.kube.namespace, subject.cluster.profiles, Workload.of(subject.kube, subject.config)
+    )
     return _rights(subject, account, [*grants.values(), rights.to_read(read)])
 
 
 def _webhook_rights(subject: Subject) -> str:
-    grants = rights.of_webhook(subject.kube.namespace, subject.profiles, _workload_of(subject))
+    grants = rights.of_webhook(
+        subject.kube.namespace, subject.cluster.profiles, Workload.of(subject.kube, subject.config)
+    )
     return _rights(subject, names.WEBHOOK_SERVICE, grants.values())
 
 
@@ -81,7 +85,7 @@ def _crds(subject: Subject) -> str:
     served, absent = Discovery(subject.kube), []
     if not served.serves(CLEANUP_RUNS):
         raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
-    kinds = [kind for profile in subject.profiles for kind in profile.kinds]
+    kinds = [kind for profile in subject.cluster.profiles for kind in profile.kinds]
     for kind in kinds:
         if not (other := served.version_of(kind.resource)):
             absent.append(kind.kind)
@@ -97,7 +101,7 @@ def _crds(subject: Subject) -> str:
 
 def _image_fields(subject: Subject) -> str:
     with _as_admin("list CRDs"):
-        unread = coverage.ignored_image_fields(subject.kube, subject.config, subject.profiles)
+        unread = coverage.ignored_image_fields(subject.cluster)
     if not unread:
         return "references.ignoreKinds hides no CRD whose schema has an image field."
     return (
@@ -107,7 +111,7 @@ def _image_fields(subject: Subject) -> str:
 
 
 def _references(subject: Subject) -> str:
-    return coverage.try_clusters(subject.kube, subject.config, subject.profiles)
+    return coverage.try_clusters(subject.cluster)
 
 
 def _webhook(subject: Subject) -> str:
@@ -143,7 +147,7 @@ def _why_silent(kube: Kube) -> str:
 
 
 def _workload(subject: Subject) -> str:
-    if not (workload := _workload_of(subject)):
+    if not (workload := Workload.of(subject.kube, subject.config)):
         return "registry.workload is not set, so no run restarts the registry."
     if not (deployment := subject.kube.find(workload.path)):
         raise LowtideError(f"{workload} does not exist. Correct registry.workload.")
@@ -172,7 +176,7 @@ def _storage(subject: Subject) -> str:
 
 def _registry(subject: Subject) -> str:
     """By a run's own preflight: the canary is all that it writes and removes."""
-    registry, workload = open_registry(subject.config.registry), _workload_of(subject)
+    registry, workload = open_registry(subject.config.registry), Workload.of(subject.kube, subject.config)
     check_reachable(registry)
     replicas = Replicas(subject.kube, lambda _: None)
     replicas.follow(registry.url, subject.kube.find(workload.path) if workload else None)
@@ -185,11 +189,6 @@ def _registry(subject: Subject) -> str:
             raise Skipped(f"{registry.url} answers. The rest of this check needs the storage.") from None
         cached = check_registry(subject.storage, registry, addresses, bool(workload), OR_SET_WORKLOAD)
     return f"{registry.url} serves this storage" + (". It caches, so runs restart it." if cached else ", uncached.")
-
-
-def _workload_of(subject: Subject) -> Workload | None:
-    reference = subject.config.registry.workload
-    return Workload(subject.kube, reference) if reference else None
 
 
 @contextmanager
@@ -205,12 +204,10 @@ def _locked(storage: Storage) -> Iterator[None]:
 
 @contextmanager
 def _as_admin(action: str) -> Iterator[None]:
-    try:
+    with ignoring(403):
         yield
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        raise Skipped(f"This account may not {action}. Run `lowtide doctor` as an admin.") from None
+        return
+    raise Skipped(f"This account may not {action}. Run `lowtide doctor` as an admin.")
 
 
 class Check(NamedTuple):

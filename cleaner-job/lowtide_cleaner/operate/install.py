@@ -6,9 +6,9 @@ from pathlib import Path
 from lowtide import documents, names
 from lowtide.config import Config
 from lowtide.errors import ConfigError
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import Kube, ignoring
 from lowtide.profiles import Profile, load_profiles
-from lowtide.resources import CONFIG_MAPS, CRON_JOBS, Object, Resource
+from lowtide.resources import CONFIG_MAPS, Object, Resource
 
 # Starts the holder's name on the Lease of a window that no run holds.
 BY_HAND = "by-hand/"
@@ -22,11 +22,9 @@ class NotInstalled(ConfigError):
 def named(kube: Kube, resource: Resource, name: str, everywhere: bool = True) -> list[Object]:
     """In all namespaces if this account may look there, else in its own. By a list, which the cleaner may do too."""
     query = {"fieldSelector": f"metadata.name={name}"}
-    try:
-        return list(kube.objects(resource, None if everywhere else kube.namespace, **query))
-    except ApiError as error:
-        if error.status != 403 or not everywhere:
-            raise
+    if everywhere:
+        with ignoring(403):
+            return list(kube.objects(resource, **query))
     return list(kube.objects(resource, kube.namespace, **query))
 
 
@@ -44,10 +42,6 @@ def the_one(kube: Kube, resource: Resource, name: str, everywhere: bool) -> Obje
             "Check --context and -n, or install it with `lowtide init`."
         )
     return found.popitem()[1]
-
-
-def find_cron_job(kube: Kube, everywhere: bool) -> Object:
-    return the_one(kube, CRON_JOBS, names.CRON_JOB, everywhere)
 
 
 def pod_spec(cron_job: Object) -> Object:

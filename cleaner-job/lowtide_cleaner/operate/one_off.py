@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lowtide import logs, names
 from lowtide.errors import LowtideError
@@ -73,7 +74,9 @@ class OneOff:
             if self._started:
                 log.info("Stopping the Job %s. It winds up by itself, so Ctrl-C again is safe", self._name)
                 self._delete()
-                self._follow_to_the_end()
+                # A Pod that is being deleted takes its log along.
+                with suppress(LowtideError):
+                    self._follow()
             raise
         finally:
             self._delete()
@@ -121,12 +124,6 @@ class OneOff:
                 return int(ended["exitCode"])
             time.sleep(_POLL_SECONDS)
         raise LowtideError(f"The Pod of the Job {self._name} was deleted before its result was read. Run again.")
-
-    def _follow_to_the_end(self) -> None:
-        try:
-            self._follow()
-        except LowtideError as error:
-            log.debug("A Pod that is being deleted takes its log along: %s", error)
 
     def _read_log(self, pod: Object, follow: bool) -> None:
         self._output.rewind()

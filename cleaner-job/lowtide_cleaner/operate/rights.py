@@ -14,10 +14,7 @@ from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Object, R
 from lowtide.workload import Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
-WEBHOOK_CONFIGURATIONS = [
-    Resource("admissionregistration.k8s.io/v1", f"{kind}WebhookConfiguration", f"{kind.lower()}webhookconfigurations")
-    for kind in ("Mutating", "Validating")
-]
+WEBHOOK_CONFIGURATIONS = (resources.MUTATING, resources.VALIDATING)
 
 
 class Right(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from lowtide import lease, names, workload
 from lowtide.config import Config
 from lowtide.errors import LowtideError, Reason, Refused
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import Kube, ignoring
 from lowtide.profiles import Profile
 from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, REPLICA_SETS, SECRETS, Object
 from lowtide.resume import resume_all
@@ -69,23 +69,20 @@ class Uninstall:
     def _restore_registry(self) -> str:
         done = []
         for registry in self._registries():
-            try:
+            changes = {"it is gone": True}
+            with ignoring(404):
                 changes = {
                     "made it writable": registry.make_writable(),
                     f"removed the condition {names.MAINTENANCE_CONDITION}": registry.remove_condition(),
                 }
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                changes = {"it is gone": True}
             done.append(f"{registry}: {', '.join(text for text in changes if changes[text]) or 'nothing to undo'}.")
         return " ".join(done) or f"No Deployment in the namespace {self._kube.namespace} has a mark of Lowtide's."
 
     def _registries(self) -> list[Workload]:
         """The config may have gone with the install, so without one the marks themselves lead the way."""
         kube = self._kube
-        if reference := self._config.registry.workload:
-            return [Workload(kube, reference)]
+        if registry := Workload.of(kube, self._config):
+            return [registry]
         marked = filter(_is_marked, kube.objects(DEPLOYMENTS, kube.namespace))
         return [Workload(kube, f"deployment/{deployment['metadata']['name']}") for deployment in marked]
 
@@ -113,8 +110,7 @@ class Uninstall:
             time.sleep(0.5)
 
     def _marked_revisions(self) -> Iterator[Object]:
-        reference = self._config.registry.workload
-        registry = Workload(self._kube, reference) if reference else None
+        registry = Workload.of(self._kube, self._config)
         for revision in self._kube.objects(REPLICA_SETS, registry.namespace if registry else self._kube.namespace):
             owners = [owner["name"] for owner in revision["metadata"].get("ownerReferences") or []]
             if workload.read_only_holder(revision) is not None and (not registry or registry.name in owners):

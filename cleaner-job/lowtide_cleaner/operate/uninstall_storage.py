@@ -10,8 +10,7 @@ from lowtide_cleaner.gc.preflight import remove_canaries
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.quarantine.ledger import Ledger
-from lowtide_cleaner.quarantine.quarantines import Quarantines
+from lowtide_cleaner.quarantine.quarantines import Ledger, Quarantines
 from lowtide_cleaner.storage import Guard, Storage, records, survey
 
 log = logging.getLogger(__name__)

@@ -99,12 +99,8 @@ def make_plan(
 
     for name in sorted(inventory.repositories.keys() - marks.keep_all):
         repository = inventory.repositories[name]
-        if (
-            name not in marks.to_delete
-            and not repository.anomalies.missing_links
-            and not repository.anomalies.uploads
-            and repository.size()
-        ):
+        anomalies = repository.anomalies
+        if name not in marks.to_delete and not anomalies.missing_links and not anomalies.uploads and repository.size():
             continue
         items = list(_items(repository, marks, rules.cutoff))
         covered: set[str] = set()
@@ -117,11 +113,7 @@ def make_plan(
             if item.mtime == MISSING_FILE or (item.kind != TAG and item.name not in covered):
                 plan.leftovers[item.kind] += 1
                 plan.leftover_bytes[item.kind] += item.size
-        if (
-            len(items) == repository.size()
-            and not repository.anomalies.has_unknown_files
-            and repository.anomalies.mtime < rules.cutoff
-        ):
+        if len(items) == repository.size() and not anomalies.has_unknown_files and anomalies.mtime < rules.cutoff:
             plan.emptied.append(name)
 
     by_kind[BLOB] = [Item(BLOB, "", digest, status.mtime, size=status.size) for digest, status in blobs.items()]

@@ -8,14 +8,10 @@ import math
 from typing import Literal
 
 from lowtide.image_names import is_repository
-from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.inventory import Damage
-from lowtide_cleaner.model.layout import UPLOAD, Item
-from lowtide_cleaner.runtime.progress import progress
+from lowtide_cleaner.model.layout import RUNS, Item
 from lowtide_cleaner.storage import Guard, Quarantine, Storage, records
 from lowtide_cleaner.storage.records import Record, Seconds
 
-RUNS = f"{layout.OWN}/runs"
 _JOURNAL, _COMMIT = "journal.json.gz", "commit.json"
 
 # What chose the images: profiles and policies, `lowtide delete`, or `lowtide delete --force`.
@@ -90,13 +86,6 @@ class Journal:
         """Blobs first and tags last, so that nothing is findable before it is whole."""
         self.quarantine.move_out(dict(reversed(self.select(numbers).items())), guard)
 
-    def roll_back(self, guard: Guard) -> int:
-        """Returns how many items came back."""
-        numbers = self.quarantine.contents()
-        self.put_back(numbers, guard)
-        self._close()
-        return len(numbers)
-
     def write_commit(self, commit: Commit) -> None:
         records.write_record(self.storage, self._path(_COMMIT), commit)
         self.commit = commit
@@ -109,20 +98,8 @@ class Journal:
         in_place = self.quarantine.in_place()
         self.storage.tidy((item for n, item in enumerate(self.items) if n not in in_place), self.emptied, guard)
 
-    def purge(self, guard: Guard) -> tuple[int, list[Damage]]:
-        """Returns the bytes freed, and what is left for the next run to try again."""
-        held = self.held()
-        with progress("Deleting", len(held)) as advance:
-            freed, damage = self.quarantine.purge(held, guard, advance)
-        if not damage:
-            self._close()
-        return freed, damage
-
-    def purge_uploads(self, guard: Guard) -> tuple[int, list[Damage]]:
-        uploads = {number: item for number, item in self.held().items() if item.kind == UPLOAD}
-        return self.quarantine.purge(uploads, guard, lambda count: None) if uploads else (0, [])
-
-    def _close(self) -> None:
+    def close(self) -> None:
+        """Once its quarantine is empty."""
         self.quarantine.close()
         self.storage.remove(self._path(_JOURNAL), RUNS)
         self.storage.remove(self._path(_COMMIT), RUNS)

@@ -7,26 +7,43 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from lowtide import defaults
 from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.units import format_bytes, format_count
 from lowtide_cleaner.model.inventory import Damage, Inventory
-from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, TAG, Key
+from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, RUNS, TAG, UPLOAD, Key
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.quarantine import expiry, restoring
 from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
-from lowtide_cleaner.quarantine.journal import RUNS, Journal
-from lowtide_cleaner.quarantine.ledger import Ledger
+from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import BROKEN, DELETED, IN_USE, Need, find_needs, needed_by_others
-from lowtide_cleaner.storage import Guard, Storage, survey
+from lowtide_cleaner.runtime.progress import progress
+from lowtide_cleaner.storage import Guard, Items, Storage, survey
 from lowtide_cleaner.storage.history import History
 
 log = logging.getLogger(__name__)
 
 # Given repositories, why there is no telling whether their images are needed.
 Doubt = Callable[[Sequence[str]], Refused | None]
+
+
+@dataclass
+class Ledger:
+    """What has become of quarantines during one command."""
+
+    # What earlier runs had removed, and this command brought back.
+    restored: list[HeldImage] = field(default_factory=list)
+    freed: int = 0
+    # By all runs, and when the last of it is due.
+    held: int = 0
+    held_until: float = 0.0
+    damage: list[Damage] = field(default_factory=list)
+
+    def note_damage(self, damage: Iterable[Damage]) -> None:
+        self.damage = list(dict.fromkeys([*self.damage, *damage]))
 
 
 class Quarantines:
@@ -36,12 +53,7 @@ class Quarantines:
     """
 
     def __init__(
-        self,
-        storage: Storage,
-        ledger: Ledger,
-        lock_guard: Guard,
-        guard: Guard | None = None,
-        window: UndoWindow = None,
+        self, storage: Storage, ledger: Ledger, lock_guard: Guard, guard: Guard | None = None, window: UndoWindow = None
     ) -> None:
         self._storage, self._ledger, self._window = storage, ledger, window
         self._lock_guard, self._guard = lock_guard, guard or lock_guard
@@ -63,7 +75,9 @@ class Quarantines:
 
     def roll_back(self, journal: Journal) -> int:
         """Of a run that has not committed. Returns how many items came back."""
-        return journal.roll_back(self._lock_guard)
+        journal.put_back(numbers := journal.quarantine.contents(), self._lock_guard)
+        journal.close()
+        return len(numbers)
 
     def bring_back(self, inventory: Inventory, usage: Usage) -> bool:
         """Whether it has changed the store."""
@@ -183,7 +197,8 @@ class Quarantines:
         """An upload can't be restored, so it is not held."""
         journal.tidy(self._guard)
         if journal.is_hold:
-            self._count(*journal.purge_uploads(self._guard))
+            if uploads := {number: item for number, item in journal.held().items() if item.kind == UPLOAD}:
+                self._delete(journal, uploads)
             if not journal.held():
                 self._purge(journal)
         self._report()
@@ -217,26 +232,25 @@ class Quarantines:
                 self._purge(journal)
 
     def _warn_if_early(self, journal: Journal) -> None:
-        if (
-            self._window == defaults.AUTO
-            and journal.is_hold
-            and journal.commit
-            and journal.commit.keep_until > self._now
-        ):
+        until = journal.commit.keep_until if journal.commit and journal.is_hold else 0
+        if self._window == defaults.AUTO and until > self._now:
             size = format_bytes(journal.held_bytes())
             log.warning("%s, so the run %s can't be undone: freeing its %s now", expiry.TOO_FULL, journal.run, size)
 
     def _purge(self, journal: Journal) -> None:
-        freed, damage = journal.purge(self._guard)
-        if not damage:
+        """What can't be deleted is left for the next run to try again."""
+        if self._delete(journal, journal.held()):
+            journal.close()
             self.journals.remove(journal)
-        self._count(freed, damage)
         self._report()
 
-    def _count(self, freed: int, damage: list[Damage]) -> None:
+    def _delete(self, journal: Journal, items: Items) -> bool:
+        with progress("Deleting", len(items)) as advance:
+            freed, damage = journal.quarantine.purge(items, self._guard, advance)
         self._ledger.freed += freed
         self._ledger.note_damage(damage)
         self._excess -= freed
+        return not damage
 
     def _put_back(self, images: Sequence[HeldImage], parts: list[HeldPart]) -> int:
         """Returns the bytes that came back."""

@@ -10,7 +10,7 @@ from lowtide_cleaner.explain.causes import Answer, Step
 from lowtide_cleaner.explain.listing import ListedImage
 from lowtide_cleaner.explain.space import Space, namespaces_of
 from lowtide_cleaner.planning.usage import Use
-from lowtide_cleaner.report.text import table
+from lowtide_cleaner.report import table
 
 _TOTALS = {
     "unique": "unique to one row",

@@ -10,8 +10,8 @@ from lowtide.units import format_count
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.kits.pruning import Pruning
 from lowtide_cleaner.kits.tree import UNUSED, Kit
+from lowtide_cleaner.report import paragraphs, table
 from lowtide_cleaner.report.runs import candidates_text, outcome_json
-from lowtide_cleaner.report.text import paragraphs, table
 
 # A longer chain is drawn no deeper, so that lines stay readable.
 _DEEPEST = 20

@@ -11,7 +11,7 @@ from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.quarantine.contents import HeldImage, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import UndoWindow, held_until
 from lowtide_cleaner.quarantine.restoring import Restoration
-from lowtide_cleaner.report.text import paragraphs, table
+from lowtide_cleaner.report import paragraphs, table
 
 
 @dataclass

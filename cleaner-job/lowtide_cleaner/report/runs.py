@@ -13,7 +13,7 @@ from lowtide_cleaner.planning.plan import Candidate, Plan
 from lowtide_cleaner.quarantine.contents import HeldImage
 from lowtide_cleaner.quarantine.expiry import TOO_FULL
 from lowtide_cleaner.quarantine.forecast import Forecast
-from lowtide_cleaner.report.text import paragraphs, table
+from lowtide_cleaner.report import paragraphs, table
 from lowtide_cleaner.storage import Capacity
 
 if TYPE_CHECKING:
@@ -126,11 +126,8 @@ def plan_text(
         if (count := plan.leftovers[kind])
     ]
     to_delete = [format_count(len(plan.candidates), "image"), *leftovers] if plan.candidates else leftovers
-    total = (
-        f"A run would remove {', '.join(to_delete)}, {forecast_text(plan, ahead)}"
-        if to_delete
-        else "Nothing to remove."
-    )
+    named = ", ".join(to_delete)
+    total = f"A run would remove {named}, {forecast_text(plan, ahead)}" if named else "Nothing to remove."
     if ahead.frees_earlier:
         total += f"\nIt would free {format_bytes(ahead.frees_earlier)} that earlier runs hold."
     if ahead.holds_earlier:

@@ -4,7 +4,7 @@ from lowtide import names
 from lowtide.logs import printable
 from lowtide.resources import Object
 from lowtide.units import format_duration, parse_time
-from lowtide_cleaner.report.text import table
+from lowtide_cleaner.report import table
 
 _SHOWN_POSTPONED = 20
 

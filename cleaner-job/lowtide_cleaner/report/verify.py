@@ -6,7 +6,7 @@ from typing import Any
 from lowtide.image_names import ImageRef
 from lowtide.logs import printable
 from lowtide.units import format_bytes, format_count
-from lowtide_cleaner.report.text import table
+from lowtide_cleaner.report import table
 from lowtide_cleaner.verify.check import Finding, Findings
 
 

@@ -13,11 +13,30 @@ from lowtide.globs import glob_matcher
 from lowtide.image_names import ImageRef
 from lowtide.postponement import is_postponed
 from lowtide.profiles import Kind, Profile
-from lowtide.resources import Object
+from lowtide.resources import CORE_WORKLOADS, Object
+from lowtide_cleaner.cluster.cluster import Cluster
+from lowtide_cleaner.cluster.usage.reader import Reader
+from lowtide_cleaner.cluster.usage.sources import Source
+from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.planning.ownership import spent_references
-from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Use
+from lowtide_cleaner.planning.references.stored import Tags
+from lowtide_cleaner.planning.usage import MAX_USERS, Owner, Usage, Use
 
 _SERVICE_SUFFIX = re.compile(r"(?:\.svc(?:\.cluster\.local)?)?(?::(?:80|443))?$|\.svc(?:\.cluster\.local)?(?=:)").sub
+
+
+def read_cluster(cluster: Cluster, inventory: Inventory, held: Tags) -> tuple[Usage, dict[ImageRef, list[Use]]]:
+    """Who uses what, and which images are expected."""
+    expectations = Expectations(cluster.config.registry.url, cluster.profiles, inventory.repositories)
+
+    def expect(source: Source, obj: Object) -> None:
+        # Any other kind may name an image that is yet to be built. In another cluster, a host's name means another.
+        if source.kinds or source.resource in CORE_WORKLOADS:
+            expectations.see(source.resource.kind, source.kinds, obj)
+
+    reader = Reader(cluster, inventory, held, on_object=expect)
+    reader.list_all()
+    return reader.usage(), expectations.references()
 
 
 class Expectations:

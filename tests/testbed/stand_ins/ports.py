@@ -15,6 +15,11 @@ from testbed.builders.inventories import delete_unused, usage_of
 class Pods(UsageSource):
     """As if a Pod ran each of `references`. A test may add to that list during a run."""
 
+    # What the rules of a cluster ask of its usage besides.
+    has_profile = staticmethod(lambda name: False)
+    warnings = staticmethod(list)
+    unread = claim = staticmethod(lambda: None)
+
     def __init__(self, references=()):
         self.references = references
 

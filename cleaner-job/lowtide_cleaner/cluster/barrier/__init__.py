@@ -36,20 +36,19 @@ class ClusterBarrier(Barrier):
         outcome: Outcome,
         selective: bool,
     ) -> None:
-        kube, gc, reference = cluster.kube, cluster.config.gc, cluster.config.registry.workload
+        kube, gc = cluster.kube, cluster.config.gc
         self._cluster, self._active_writers, self._outcome = cluster, active_writers, outcome
         self.isolation, lease = cluster.isolation, Lease(kube, outcome.holder, gc.lease_duration)
         self._maintenance = Maintenance(kube, cluster.profiles, lease, gc.timeout)
-        self._workload = Workload(kube, reference) if reference else None
         self._record = record = CleanupRun(kube, outcome, gc.mode, selective)
         replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
-        self._control = RegistryControl(kube, gc, registry, self._workload, replicas, outcome.holder, lease.check)
+        self._control = RegistryControl(cluster, registry, replicas, outcome.holder, lease.check)
         self._has_lease = self._read_only_until_purge = False
 
     def acquire(self) -> None:
         self._maintenance.begin()
         self._has_lease = True
-        self._record.begin(self._workload)
+        self._record.begin(Workload.of(self._cluster.kube, self._cluster.config))
 
     def check_alone(self) -> None:
         self._maintenance.resume_leftovers()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lowtide import names
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import ApiError, Kube, ignoring
 from lowtide.lease import LeaseLost
 from lowtide.resources import CLEANUP_RUNS, Object
 from lowtide.units import format_bytes, format_duration, format_time
@@ -99,11 +99,8 @@ class CleanupRun:
             "metadata": {"name": self._outcome.run},
             "spec": self._spec,
         }
-        try:
+        with ignoring(409):
             self._kube.create(CLEANUP_RUNS.path(self._kube.namespace), record, timeout=_SECONDS)
-        except ApiError as error:
-            if error.status != 409:
-                raise
         self._stored = {}
 
     def _patch(self, name: str, status: Object) -> None:

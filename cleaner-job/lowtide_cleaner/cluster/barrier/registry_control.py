@@ -4,34 +4,25 @@ import logging
 import time
 from collections.abc import Callable
 
-from lowtide.config import GcConfig
 from lowtide.errors import ConfigError, LowtideError, Reason, Refused
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import ignoring
 from lowtide.resources import Object
 from lowtide.workload import Workload, has_switch
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
 from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
-from lowtide_cleaner.cluster.cluster import or_refuse
+from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.gc import preflight
 from lowtide_cleaner.gc.preflight import check_registry, each_replica
 from lowtide_cleaner.registry.client import Registry
-from lowtide_cleaner.storage import Files, Guard
+from lowtide_cleaner.storage import Files, Guard, Isolation
 
 log = logging.getLogger(__name__)
 
 
 class RegistryControl:
-    def __init__(
-        self,
-        kube: Kube,
-        gc: GcConfig,
-        registry: Registry,
-        workload: Workload | None,
-        replicas: Replicas,
-        holder: str,
-        guard: Guard,
-    ) -> None:
-        self.registry, self.read_only = registry, gc.mode == "ReadOnly"
+    def __init__(self, cluster: Cluster, registry: Registry, replicas: Replicas, holder: str, guard: Guard) -> None:
+        kube, gc, workload = cluster.kube, cluster.config.gc, Workload.of(cluster.kube, cluster.config)
+        self.registry, self.read_only = registry, cluster.isolation is Isolation.READ_ONLY
         if self.read_only and not workload:
             raise ConfigError("gc.mode ReadOnly needs registry.workload. Set it, such as to deployment/registry.")
         self._workload, self._replicas, self._holder, self._guard = workload, replicas, holder, guard
@@ -150,9 +141,6 @@ class RegistryControl:
 
 
 def _existing(workload: Workload) -> Object:
-    try:
+    with ignoring(404):
         return workload.get()
-    except ApiError as error:
-        if error.status == 404:
-            raise ConfigError(f"{workload} does not exist. Correct registry.workload.") from None
-        raise
+    raise ConfigError(f"{workload} does not exist. Correct registry.workload.")

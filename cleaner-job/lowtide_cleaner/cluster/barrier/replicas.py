@@ -1,14 +1,13 @@
 """The registry's replicas, from the EndpointSlices of its Service."""
 
 import logging
-import threading
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from lowtide.kube import ApiError, Kube
 from lowtide.resources import ENDPOINT_SLICES, SERVICES, Object
-from lowtide.watch import Watch
+from lowtide.watch import Mirror
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +67,7 @@ class Replicas:
     def __init__(self, kube: Kube, on_change: Callable[[list[Replica]], None]) -> None:
         self._kube, self._on_change = kube, on_change
         self._source: Source | None = None
-        self._watch: Watch | None = None
-        self._slices: dict[str, Object] = {}
-        self._told: list[Replica] = []
-        self._changing = threading.Lock()
+        self._slices: Mirror | None = None
 
     def follow(self, url: str, deployment: Object | None) -> None:
         labels = (urlsplit(url).hostname or "").split(".")
@@ -86,15 +82,13 @@ class Replicas:
         pod_labels = deployment and deployment["spec"]["template"]["metadata"].get("labels")
         self._source = find_source(services, url, self._kube.namespace, pod_labels)
         if source := self._source:
-            self._watch = Watch(
-                self._kube,
-                ENDPOINT_SLICES,
-                on_change=lambda piece: self._update(lambda slices: slices | {piece["metadata"]["uid"]: piece}),
-                on_delete=lambda piece: self._keep(lambda uid: uid != piece["metadata"]["uid"]),
-                on_listed=lambda uids: self._keep(uids.__contains__),
-                namespace=source.namespace,
-                labelSelector=_selector(source),
-            ).start()
+
+            def tell(*_: Object) -> None:
+                self._on_change(replicas_in(slices.objects(), source.port))
+
+            query = {"labelSelector": _selector(source)}
+            self._slices = slices = Mirror(self._kube, ENDPOINT_SLICES, source.namespace, bool, tell, tell, **query)
+            slices.start()
 
     def addresses(self) -> list[str] | None:
         """Of the replicas that are Ready right now. None if they can't be asked directly."""
@@ -105,19 +99,8 @@ class Replicas:
         return [replica.address for replica in replicas_in(slices, source.port) if replica.state == READY]
 
     def stop(self) -> None:
-        if self._watch:
-            self._watch.stop()
-
-    def _keep(self, stays: Callable[[str], bool]) -> None:
-        self._update(lambda slices: {uid: piece for uid, piece in slices.items() if stays(uid)})
-
-    def _update(self, change: Callable[[dict[str, Object]], dict[str, Object]]) -> None:
-        with self._changing:
-            self._slices = change(self._slices)
-            replicas = replicas_in(list(self._slices.values()), self._source and self._source.port)
-            if replicas != self._told:
-                self._told = replicas
-                self._on_change(replicas)
+        if self._slices:
+            self._slices.stop()
 
 
 def _selector(source: Source) -> str:

@@ -1,6 +1,5 @@
 """Restarting the registry's Deployment, and waiting until only its new Pods are left."""
 
-import logging
 import os
 import time
 from collections.abc import Callable
@@ -10,8 +9,6 @@ from lowtide.kube import Kube
 from lowtide.resources import CLAIMS, PODS, Object
 from lowtide.units import format_duration, format_micro_time
 from lowtide.workload import Workload
-
-log = logging.getLogger(__name__)
 
 # That of `kubectl rollout restart`, which GitOps tools know not to revert.
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"

@@ -69,18 +69,9 @@ class PolicyEvaluator:
         return [*self._policies.warnings, *idle, *self._notes, *self._last_used.warnings, *doubts]
 
     def _facts(self, usage: Usage) -> Facts:
-        history = self.history
-        return Facts(
-            usage,
-            self._labels.of,
-            self._last_used.times,
-            self._snapshot.now,
-            self._snapshot.cutoff,
-            self._keep_after_use,
-            history.used,
-            history.restored,
-            history.first_pushes(),
-        )
+        history, snapshot = self.history, self._snapshot
+        past = self._keep_after_use, history.used, history.restored, history.first_pushes()
+        return Facts(usage, self._labels.of, self._last_used.times, snapshot.now, snapshot.cutoff, *past)
 
     def _judged(self, platforms: Judge, facts: Facts) -> Retention:
         def judged(labels: Callable[[str], Labels]) -> Retention:

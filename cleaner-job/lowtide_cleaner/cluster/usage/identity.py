@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from lowtide.errors import Reason, Refused
-from lowtide.kube import ApiError, Kube
+from lowtide.kube import Kube, ignoring
 from lowtide.profiles import Profile
 from lowtide.resources import CORE_WORKLOADS, NAMESPACES
 from lowtide.units import first_few
@@ -135,13 +135,9 @@ class Identity:
 
 def uid_of_other(kube: Kube, name: str) -> str | None:
     """None if its account may not ask. The cluster is then known by its name alone."""
-    with or_refuse(f"the identity of the cluster {name}"):
-        try:
-            return _uid_of(kube)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return None
+    with or_refuse(f"the identity of the cluster {name}"), ignoring(403):
+        return _uid_of(kube)
+    return None
 
 
 def _uid_of(kube: Kube) -> str:

@@ -29,15 +29,7 @@ from lowtide_cleaner.storage.filesystem.walk import Walk, read_file
 from lowtide_cleaner.storage.room import NO_ROOM, Room
 
 _LOCK = f"{layout.OWN}/lock"
-_FIXED_FOLDERS = (
-    "docker",
-    "docker/registry",
-    layout.V2,
-    layout.BLOBS,
-    layout.REPOSITORIES,
-    layout.OWN,
-    f"{layout.OWN}/runs",
-)
+_FIXED_FOLDERS = ("docker", "docker/registry", layout.V2, layout.BLOBS, layout.REPOSITORIES, layout.OWN, layout.RUNS)
 
 
 class _LockRecord(msgspec.Struct):
@@ -244,7 +236,7 @@ class FilesystemStorage(Storage):
 
     def remove_own(self) -> bool:
         self._reserve.remove()
-        folders.remove_if_empty(self._path(f"{layout.OWN}/runs"))
+        folders.remove_if_empty(self._path(layout.RUNS))
         self.remove(_LOCK, layout.OWN)
         return folders.remove_if_empty(self._path(layout.OWN))
 

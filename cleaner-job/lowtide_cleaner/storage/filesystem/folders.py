@@ -13,14 +13,6 @@ WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
 _DEEPEST = 8
 # Sticky, yet only its owner may write: nobody sets that, so it marks a folder that a killed run had not handed over.
 _UNFINISHED = 0o1755
-_SKELETON = (
-    "_manifests/revisions/sha256",
-    "_manifests/tags",
-    "_manifests/revisions",
-    "_manifests",
-    "_layers/sha256",
-    "_layers",
-)
 
 
 def require_real(path: str, known: set[str] | None = None) -> str:
@@ -105,16 +97,6 @@ def remove_empty_parents(path: str, up_to: str) -> None:
 
 def remove_empty_repository(folder: str) -> bool:
     """Whether its own folders are gone. The one of its name stays if it holds other repositories."""
-    # As a sweep leaves it, it goes without a listing. rmdir follows no link at the end of a path.
-    with suppress(OSError):
-        for part in ("_manifests", "_manifests/revisions", "_layers"):
-            if not stat.S_ISDIR(os.lstat(f"{folder}/{part}").st_mode):
-                return False
-        for part in _SKELETON:
-            os.rmdir(f"{folder}/{part}")
-        remove_if_empty(f"{folder}/_uploads")
-        os.rmdir(folder)
-        return True
     parts = (f"{folder}/{part}" for part in ("_manifests", "_layers", "_uploads"))
     if emptied := all(not os.path.islink(part) and _remove_empty_tree(part) for part in parts):
         remove_if_empty(folder)

@@ -17,13 +17,7 @@ from lowtide_cleaner.model.layout import BLOB, MISSING_FILE, TAG, UPLOAD, Item
 from lowtide_cleaner.runtime.parallel import in_parallel_if_slow
 from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Guard, Items, NewQuarantine
-from lowtide_cleaner.storage.filesystem.folders import (
-    make_folders,
-    remove_if_empty,
-    remove_known,
-    require_real,
-    sync_folder,
-)
+from lowtide_cleaner.storage.filesystem import folders
 from lowtide_cleaner.storage.filesystem.reserve import Reserve
 from lowtide_cleaner.storage.filesystem.walk import read_file, read_link
 from lowtide_cleaner.storage.room import NO_ROOM
@@ -38,14 +32,14 @@ class RenameQuarantine(NewQuarantine):
         self._root, self._folder, self._reserve = root, f"{root}/{folder}", reserve
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
-        self._reserve.spending(lambda: make_folders(self._folder))
+        self._reserve.spending(lambda: folders.make_folders(self._folder))
         moved, damage, real = set(), [], set[str]()
         for number, item in items.items():
             guard()
             try:
                 source = f"{self._root}/{item.folder}"
                 if (parent := source.rpartition("/")[0]) not in real:
-                    require_real(parent, real)
+                    folders.require_real(parent, real)
                 self._reserve.spending(partial(os.rename, source, f"{self._folder}/{number}"))
                 moved.add(number)
             except FileNotFoundError:
@@ -59,7 +53,7 @@ class RenameQuarantine(NewQuarantine):
 
     def contents(self) -> set[int]:
         try:
-            return {int(name) for name in os.listdir(require_real(self._folder)) if _is_number(name)}
+            return {int(name) for name in os.listdir(folders.require_real(self._folder)) if _is_number(name)}
         except FileNotFoundError:
             return set()
 
@@ -81,20 +75,19 @@ class RenameQuarantine(NewQuarantine):
                 os.utime(f"{self._folder}/{number}/{layout.FILES[item.kind]}", follow_symlinks=False)
             parents.add(self._reserve.spending(partial(self._put_back, f"{self._folder}/{number}", item)))
         for parent in parents:
-            sync_folder(parent)
+            folders.sync_folder(parent)
 
     def sync(self) -> None:
-        sync_folder(self._folder)
+        folders.sync_folder(self._folder)
 
     def purge(self, items: Items, guard: Guard, advance: Advance) -> tuple[int, list[Damage]]:
-        damage, real = [], self._real_folders()
+        damage, real = [], set[str]()
 
         def delete(number: int) -> int:
             guard()
             item, folder, freed = items[number], f"{self._folder}/{number}", 0
             try:
-                if str(number) not in real:
-                    require_real(folder)
+                folders.require_real(folder, real)
                 if item.kind != TAG:
                     try:
                         os.unlink(f"{folder}/{layout.FILES[item.kind]}")
@@ -119,24 +112,18 @@ class RenameQuarantine(NewQuarantine):
             else:
                 os.rmdir(self._folder)
 
-    def _real_folders(self) -> set[str]:
-        """One listing saves a look at each."""
-        with suppress(OSError), os.scandir(require_real(self._folder)) as entries:
-            return {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
-        return set()
-
     def _remove_rest(self, folder: str, item: Item) -> None:
-        if item.kind != TAG and remove_if_empty(folder):
+        if item.kind != TAG and folders.remove_if_empty(folder):
             return
-        if not remove_known(folder):
+        if not folders.remove_known(folder):
             log.warning("Left alone: unknown files in %s", item.folder)
             self._put_back(folder, item)
 
     def _put_back(self, source: str, item: Item) -> str:
         target = f"{self._root}/{item.folder}"
         parent = os.path.dirname(target)
-        require_real(source)
-        make_folders(parent)
+        folders.require_real(source)
+        folders.make_folders(parent)
         try:
             os.rename(source, target)
         except OSError as error:
@@ -151,7 +138,7 @@ class RenameQuarantine(NewQuarantine):
 
 def _merge(source: str, target: str, by_content: bool) -> None:
     """Adds what a folder that a push has made anew still lacks."""
-    make_folders(target)
+    folders.make_folders(target)
     with os.scandir(source) as scan:
         entries = list(scan)
     for entry in entries:
@@ -170,4 +157,4 @@ def _merge(source: str, target: str, by_content: bool) -> None:
             # Or one that a push is writing now, which must count as young in the next run.
             os.utime(entry.path, follow_symlinks=False)
             os.replace(entry.path, path)
-    sync_folder(target)
+    folders.sync_folder(target)

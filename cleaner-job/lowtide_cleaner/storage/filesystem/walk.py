@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from sys import intern
 
 from lowtide.image_names import is_digest, is_tag
@@ -141,15 +142,10 @@ class Walk:
                 elif status := self.stat_folder(path, repository):
                     repository.edit_anomalies().uploads[name] = status
         if not repository.size():
-            times = [status.mtime for path in parts.values() if (status := self._stat_bare(path))]
-            repository.edit_anomalies().mtime = max(times, default=0)
+            for path in parts.values():
+                with suppress(OSError):
+                    repository.edit_anomalies().mtime = max(repository.anomalies.mtime, os.lstat(path).st_mtime_ns)
         self._builder.add_repository(repository)
-
-    def _stat_bare(self, path: str) -> Stat | None:
-        try:
-            return Stat(0, os.lstat(path).st_mtime_ns)
-        except OSError:
-            return None
 
     def _tags(self, repository: Repository, folder: str) -> None:
         for name, path in self._folders(folder, repository):

@@ -217,10 +217,8 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            code, status = (
-                error.response["Error"].get("Code", ""),
-                error.response["ResponseMetadata"].get("HTTPStatusCode"),
-            )
+            code = error.response["Error"].get("Code", "")
+            status = error.response["ResponseMetadata"].get("HTTPStatusCode")
             number = errno.ENOENT if code in _MISSING else errno.EACCES if status in (401, 403) else errno.EIO
             raise OSError(number, f"S3 answered {status} {code}", where) from None
         except (BotoCoreError, Boto3Error) as error:

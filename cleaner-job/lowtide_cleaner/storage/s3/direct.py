@@ -51,9 +51,8 @@ class Direct:
         for entry in contents:
             entry["Size"] = int(entry["Size"])
             if fields.get("EncodingType") == "url":
-                entry["Key"] = (
-                    entry["Key"].replace("%2F", "/") if _is_plain(entry["Key"]) else unquote_plus(entry["Key"])
-                )
+                key = entry["Key"]
+                entry["Key"] = key.replace("%2F", "/") if _is_plain(key) else unquote_plus(key)
         return fields | {"IsTruncated": fields["IsTruncated"] == "true", "Contents": contents}
 
     def _send(self, url: str) -> bytes | None:

@@ -14,18 +14,13 @@ from contextlib import suppress
 import msgspec
 
 from lowtide.errors import LowtideError, Reason, Refused
+from lowtide.holding import TRUSTED_SHARE, uptime
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage.s3.bucket import Bucket
 
 log = logging.getLogger(__name__)
 
 LOCKS = f"{layout.OWN}/locks/"
-# A holder stops after this share of the duration without a renewal, well before others take the lock.
-_TRUSTED_SHARE = 2 / 3
-
-
-def _uptime() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class _Record(msgspec.Struct):
@@ -44,7 +39,7 @@ class BucketLock:
         """Waits out a dead holder, and refuses beside a live one. Returns the server's time."""
         first_seen: dict[str, int] = {}
         while True:
-            sent = _uptime()
+            sent = uptime()
             self._bucket.put(self._key, self._record)
             times = {entry.key: entry.mtime for entry in self._bucket.entries(LOCKS)}
             if self._key not in times:
@@ -67,12 +62,12 @@ class BucketLock:
                         f"Another collector, {holder}, is at work on {self._bucket.location}. Wait for it to end.",
                     )
             time.sleep(random.uniform(0.1, 0.5))
-        self._trusted_until = sent + self._seconds * _TRUSTED_SHARE
+        self._trusted_until = sent + self._seconds * TRUSTED_SHARE
         threading.Thread(target=self._renew, name="storage lock", daemon=True).start()
         return now
 
     def check(self) -> None:
-        if _uptime() >= self._trusted_until:
+        if uptime() >= self._trusted_until:
             raise LowtideError(f"Lost the lock on {self._bucket.location}, as it could not be renewed. Run again.")
 
     def release(self) -> None:
@@ -84,13 +79,13 @@ class BucketLock:
     def _renew(self) -> None:
         while not self._released.wait(min(self._seconds / 6, 2.0)):
             with self._writing, suppress(OSError):
-                sent = _uptime()
+                sent = uptime()
                 if self._released.is_set() or sent >= self._trusted_until:
                     return
                 self._bucket.put(self._key, self._record)
                 # After a gap, another collector may have come and gone.
-                if _uptime() < self._trusted_until:
-                    self._trusted_until = sent + self._seconds * _TRUSTED_SHARE
+                if uptime() < self._trusted_until:
+                    self._trusted_until = sent + self._seconds * TRUSTED_SHARE
 
     def _live_holder(self, key: str, age: float) -> str:
         try:

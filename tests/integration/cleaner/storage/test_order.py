@@ -22,14 +22,6 @@ from testbed.stand_ins import ports
 KEEP = 3
 
 
-class Pods(ports.Pods):
-    """With what the policies ask of a cluster's usage besides."""
-
-    has_profile = staticmethod(lambda name: False)
-    warnings = staticmethod(list)
-    unread = claim = staticmethod(lambda: None)
-
-
 def copy_in_listing_order(registry):
     """As `cp -r` or `aws s3 sync` would."""
     if bucket := registry.bucket:
@@ -54,7 +46,7 @@ def test_the_newest_stay(cluster, registry, storage, monkeypatch, seed):
             elif step in ("roll back", "kill"):
                 raise LowtideError("Stopped")
 
-        opened, usage, outcome = storage(), Pods(), Outcome()
+        opened, usage, outcome = storage(), ports.Pods(), Outcome()
         rules = ScheduledRules(place, opened, usage, guard=lambda: None, prune=lambda: None)
         with monkeypatch.context() as patch, suppress(LowtideError):
             if step == "kill":

@@ -211,10 +211,10 @@ def test_a_dead_holder_is_waited_out(bucket, collect, once, caplog):
 
 @pytest.mark.parametrize("step", ["prepare", "move_in", "finish_move", "sync"])
 def test_a_holder_that_wakes_after_a_takeover_harms_nothing(bucket, registry, collect, once, monkeypatch, step):
-    uptime, found = lock._uptime, []
+    uptime, found = lock.uptime, []
 
     def pause():
-        monkeypatch.setattr(lock, "_uptime", lambda: uptime() + 60)
+        monkeypatch.setattr(lock, "uptime", lambda: uptime() + 60)
         bucket.delete(bucket.entries(lock.LOCKS))
         collect("app:kept", "app:v1")
         found.append(bucket.snapshot("docker/"))
@@ -228,13 +228,13 @@ def test_a_holder_that_wakes_after_a_takeover_harms_nothing(bucket, registry, co
 
 
 def test_a_throttled_delete_is_not_tried_again_after_a_takeover(bucket, registry, s3_proxy, collect, monkeypatch):
-    uptime = lock._uptime
+    uptime = lock.uptime
 
     def take_over(request, _):
         if layout.blob_file(OLD.digest).encode() not in request.body:
             return None
         s3_proxy.lift_all()
-        monkeypatch.setattr(lock, "_uptime", lambda: uptime() + 60)
+        monkeypatch.setattr(lock, "uptime", lambda: uptime() + 60)
         bucket.delete(bucket.entries(lock.LOCKS))
         collect("app:kept", "app:v1")
         return error(503, "SlowDown")

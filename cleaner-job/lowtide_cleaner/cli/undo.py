@@ -1,4 +1,4 @@
-"""`lowtide purge`."""
+"""`lowtide restore` and `lowtide purge`."""
 
 import logging
 from collections.abc import Sequence
@@ -7,33 +7,63 @@ from pathlib import Path
 
 import click
 
+from lowtide.defaults import AUTO
 from lowtide.errors import EXIT_DAMAGE
 from lowtide.units import format_bytes, format_count
-from lowtide_cleaner.cli.invocation import Invocation, common_options, confirm, pass_invocation
-from lowtide_cleaner.cli.store import root_option, storage_at
+from lowtide_cleaner.cli.invocation import Invocation, confirm, root_option, with_invocation, yes_option
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.gc.ports import UsageSource
 from lowtide_cleaner.gc.standalone import NoCluster
+from lowtide_cleaner.quarantine import expiry
 from lowtide_cleaner.quarantine.contents import QuarantineContents
 from lowtide_cleaner.quarantine.journal import Journal
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Quarantines
-from lowtide_cleaner.report.quarantine import Purge, images_text, purge_json, purge_text
+from lowtide_cleaner.report.quarantine import (
+    Purge,
+    images_text,
+    listing,
+    listing_text,
+    purge_json,
+    purge_text,
+    restoration_json,
+    restoration_text,
+)
 from lowtide_cleaner.storage import Storage, records
 
 log = logging.getLogger(__name__)
 
 
 @click.command()
+@click.argument("wanted", nargs=-1, metavar="[RUN | [HOST/]REPO[:TAG] | [HOST/]REPO@DIGEST]...")
+@click.option("--list", "only_list", is_flag=True, help="Show what is held, and change nothing.")
+@root_option
+@with_invocation
+def restore(invocation: Invocation, wanted: tuple[str, ...], only_list: bool, root: Path | None) -> None:
+    """Bring back images that a run holds for gc.undoWindow."""
+    if only_list == bool(wanted):
+        raise click.UsageError("Give either --list, or the runs or images to restore.")
+    storage, outcome, gc = invocation.storage_at(root), Outcome(), invocation.config.gc
+    if only_list:
+        found = listing(QuarantineContents(storage, Journal.find_all(storage)), gc.undo_window)
+        invocation.show(lambda: found, lambda: listing_text(found))
+        if found["runs"] and gc.undo_window == AUTO and expiry.excess_of(storage, 0) > 0:
+            log.warning("%s, so the next run frees the oldest of these before their time", expiry.TOO_FULL)
+        return
+    with storage.lock(f"{outcome.holder} (restore)") as guard:
+        done = Quarantines(storage, outcome, guard).restore(wanted)
+    invocation.show(lambda: restoration_json(done, gc), lambda: restoration_text(done, gc))
+
+
+@click.command()
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
-@click.option("-y", "--yes", is_flag=True, help="Don't ask.")
+@yes_option
 @click.option("--force", is_flag=True, help="Free it though it is needed, or may be.")
 @root_option
-@common_options
-@pass_invocation
+@with_invocation
 def purge(invocation: Invocation, runs: tuple[str, ...], yes: bool, force: bool, root: Path | None) -> None:
     """Free what these runs, or all, hold for undo."""
-    storage, outcome = storage_at(invocation, root), Outcome()
+    storage, outcome = invocation.storage_at(root), Outcome()
     with storage.lock(f"{outcome.holder} (purge)") as guard:
         quarantines = Quarantines(storage, outcome, guard)
         to_delete = quarantines.committed(runs)
