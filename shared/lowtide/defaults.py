@@ -5,5 +5,5 @@ from typing import Final
 MIN_AGE = 3600.0
 SETTLE = 30.0
 TIMEOUT = 7200.0
-# The undo window that depends on the room left.
+# The `undoWindow` that depends on the room left.
 AUTO: Final = "auto"

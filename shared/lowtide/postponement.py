@@ -1,6 +1,6 @@
-"""The marks of postponed work: an annotation and a condition on an object, a scheduling gate on a Pod.
+"""The markers of postponed work: an annotation and a condition on an object, a scheduling gate on a Pod.
 
-Functions that change a mark return a JSON Patch, which is empty when there is nothing to change.
+Functions that change a marker return a JSON Patch, which is empty when there is nothing to change.
 """
 
 from functools import lru_cache

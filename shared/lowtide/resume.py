@@ -1,4 +1,4 @@
-"""Taking Lowtide's marks off objects and Pods once a window has closed. Safe in several processes at once."""
+"""Taking Lowtide's markers off objects and Pods once a window has closed. Safe in several processes at once."""
 
 import random
 import time
@@ -37,7 +37,7 @@ def is_marked(resource: Resource, obj: Object) -> bool:
 
 
 def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, Object]:
-    """The kinds that can carry a mark, each with the query that lists its candidates."""
+    """The kinds that can carry a marker, each with the query that lists its candidates."""
     kinds = [kind.resource for profile in profiles for kind in profile.kinds if kind.postpone]
     return {**{resource: {} for resource in kinds}, PODS: {"fieldSelector": UNSCHEDULED}}
 
@@ -131,7 +131,7 @@ def _left_of(entries: list[Marked], still_marked: Callable[[Resource], Iterable[
 def _remove(
     kube: Kube, resource: Resource, obj: Object, removal: Callable[[Object], Patch], subresource: str | None = None
 ) -> tuple[bool, Object | None]:
-    """Whether this call took the mark off, and the object as it is now, if it still exists."""
+    """Whether this call took the marker off, and the object as it is now, if it still exists."""
     pauses = iter(_RETRY_PAUSES)
     current: Object | None = obj
     while current and (patch := removal(current)):

@@ -20,7 +20,7 @@ def test_every_split_of_a_push(arena):
 @pytest.mark.timeout((MINUTES + 5) * 60)
 def test_no_acknowledged_push_and_no_pods_image_breaks(arena):
     started, seed = time.monotonic(), os.environ.get("SEED", "1")
-    pushes, runs = (20_000, 200) if arena.storage.renames else (1_000, 40)
+    pushes, runs = (20_000, 200) if arena.on_filesystem else (1_000, 40)
 
     def is_enough(counts):
         return counts["acknowledged pushes"] >= pushes and counts["runs that freed space"] >= runs

@@ -1,4 +1,4 @@
-"""Shows postponement on objects during a window, and takes every mark back after it.
+"""Shows postponement on objects during a window, and takes every marker back after it.
 
 Level-triggered, and safe on all replicas at once: each patch states what it expects to find.
 """
@@ -78,7 +78,7 @@ class Reconciler:
         if not marked and not owners:
             self._announced, self._shown = set(), set()
             return []
-        # Read after the marks, and not from the view. A replica that has yet to see a window open would otherwise
+        # Read after the markers, and not from the view. A replica that has yet to see a window open would otherwise
         # lift what another has just postponed, and one that has missed its end would keep work waiting.
         view, window = self._lease.window, read_window(self._kube)
         if window.is_open(self._lease.now()):

@@ -90,7 +90,7 @@ class Invocation:
         return load_profiles([*self.config.profiles, *self.extra_profiles])
 
     def all_profiles(self) -> "list[Profile]":
-        """With the built-in ones, as an earlier config may have left marks on their kinds."""
+        """With the built-in ones, as an earlier config may have left markers on their kinds."""
         from lowtide.profiles import builtin_names, load_profiles
 
         return [*load_profiles(builtin_names()), *self.profiles]

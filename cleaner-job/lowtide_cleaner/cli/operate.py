@@ -69,16 +69,16 @@ def _for_the_pod(args: Iterable[str]) -> Iterator[str]:
 
 
 @click.command()
-@click.option("--only", type=click.Choice(list(CHECKS)), multiple=True, help="Try just this link. May be repeated.")
+@click.option("--only", type=click.Choice(list(CHECKS)), multiple=True, help="Make just this check. May be repeated.")
 @with_invocation
 def doctor(invocation: Invocation, only: tuple[str, ...]) -> None:
-    """Try each link, and name the broken ones with their fix.
+    """Check each part of the install, and name what is broken with its fix.
 
     Without a config file, references, storage and registry are tried in a one-off Job.
     """
     invocation.locate()
     wanted = [name for name in CHECKS if name in only or not only]
-    invocation.report(_checks(invocation, wanted), "No link is broken.", "No link is broken. Not tried:", "Broken:")
+    invocation.report(_checks(invocation, wanted), "No check failed.", "No check failed. Skipped:", "Failed:")
 
 
 def _checks(invocation: Invocation, wanted: list[str]) -> Iterator[Step]:

@@ -34,7 +34,7 @@ def uninstall(invocation: Invocation, local: bool, root: Path | None, wait: floa
     if local and not (root or invocation.has_config):
         raise click.UsageError("With --local, give --root or --config.")
     steps = _steps(invocation, local, root, _WAIT_SECONDS if wait is None else wait)
-    well = "The storage is clear of Lowtide." if local else "Lowtide's marks and files are gone."
+    well = "The storage is clear of Lowtide." if local else "Lowtide's markers and files are gone."
     with interrupts.armed(0):
         invocation.report(steps, well, "Still to do:", "It is safe to run again. Failed:")
 

@@ -26,7 +26,7 @@ class Options:
     settle: float = defaults.SETTLE
     undo_window: UndoWindow = None
     allow_no_repositories: bool = False
-    # Whether to free what earlier runs hold past their undo window, if there is room without.
+    # Whether to free what earlier runs hold past their time, if there is room without.
     frees_expired: bool = True
     by: Chooser = "rules"
 

@@ -1,4 +1,4 @@
-"""The links that `lowtide doctor` tries. To add one, write a function and list it in CHECKS.
+"""The checks of `lowtide doctor`. To add one, write a function and list it in CHECKS.
 
 A check returns what it found, raises a LowtideError that names the fix, or raises Skipped.
 """

@@ -50,7 +50,7 @@ class Uninstall:
         yield attempt("lease", lambda: self._delete(LEASES.path(self._kube.namespace, names.LEASE)))
 
     def _wait_for_webhook(self) -> None:
-        """In any namespace, or a wrong -n would lift the marks of an install that is at work."""
+        """In any namespace, or a wrong -n would lift the markers of an install that is at work."""
         kube, deadline, told = self._kube, time.monotonic() + self._wait, False
         for deployment in install.named(kube, DEPLOYMENTS, names.WEBHOOK_SERVICE):
             if not deployment["metadata"].get("deletionTimestamp"):
@@ -76,10 +76,10 @@ class Uninstall:
                     f"removed the condition {names.MAINTENANCE_CONDITION}": registry.remove_condition(),
                 }
             done.append(f"{registry}: {', '.join(text for text in changes if changes[text]) or 'nothing to undo'}.")
-        return " ".join(done) or f"No Deployment in the namespace {self._kube.namespace} has a mark of Lowtide's."
+        return " ".join(done) or f"No Deployment in the namespace {self._kube.namespace} has a marker of Lowtide's."
 
     def _registries(self) -> list[Workload]:
-        """The config may have gone with the install, so without one the marks themselves lead the way."""
+        """The config may have gone with the install, so without one the markers themselves lead the way."""
         kube = self._kube
         if registry := Workload.of(kube, self._config):
             return [registry]

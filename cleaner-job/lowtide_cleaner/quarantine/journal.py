@@ -66,7 +66,7 @@ class Journal:
 
     @property
     def is_hold(self) -> bool:
-        """Whether it was committed with an undo window, as opposed to being purged at once."""
+        """Whether it was committed to be held, as opposed to being purged at once."""
         return self.commit is not None and self.commit.keep_until > self.commit.time
 
     def write(self) -> None:

@@ -81,6 +81,7 @@ def _page(listing: Listing, location: str) -> str:
     tiles = tiles_of(listing, spaces[0].stored)
     sizes = {state: sum(tile.size for tile in tiles if tile.state == state) for state in _STATES}
     templates = jinja2.Environment(autoescape=True, finalize=_text, undefined=jinja2.StrictUndefined)
+    templates.keep_trailing_newline = True
     templates.filters |= {"bytes": format_bytes, "counted": format_count, "number": "{:,}".format}
     return templates.from_string(package.joinpath("page.html").read_text()).render(
         found=listing.found,

@@ -27,7 +27,8 @@ class Arena:
         self._config, self._folder = config, folder
         self._kubeconfig = cluster.kubeconfig_for("lowtide-cleaner")
         self.storage = open_storage(StorageConfig.model_validate(config["registry"]["storage"]), 60)
-        self.points = S3_POINTS if registry.bucket else POINTS
+        self.on_filesystem = not registry.bucket
+        self.points = POINTS if self.on_filesystem else S3_POINTS
         # Steps of the engine that runs are to lack.
         self.without = ()
         # A store with blobs and no repository is refused.

@@ -29,11 +29,15 @@ def after(port, method, act):
     setattr(port, method, call)
 
 
-def run_command(args, env, folder, tap):
-    """`tap(storage, usage, barrier)` sees the ports before the run does. The output goes into `folder`."""
+def isolate(env, folder):
+    """Gives this process an environment of its own, and sends its output into `folder`."""
     os.environ.clear()
     os.environ.update(env)
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
+
+
+def run_command(args, tap):
+    """`tap(storage, usage, barrier)` sees the ports before the run does."""
     before(Run, "__init__", lambda run, storage, usage, rules, barrier, *_: tap(storage, usage, barrier))
     main(args)

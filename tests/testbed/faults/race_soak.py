@@ -114,7 +114,7 @@ class Soak:
 
         def at(point):
             if point in _PUSHES:
-                self._allowed.release(_PUSHES[point] // (1 if self._arena.storage.renames else _S3_SLOWER))
+                self._allowed.release(_PUSHES[point] // (1 if self._arena.on_filesystem else _S3_SLOWER))
             if point == LOCKED:
                 seen["young"] = time.time() - min_age + _TICK
                 self._gate.set(True)

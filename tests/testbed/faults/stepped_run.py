@@ -10,7 +10,7 @@ from itertools import pairwise
 from lowtide_cleaner.gc import sweep
 from lowtide_cleaner.model.layout import REMOVAL_ORDER
 from lowtide_cleaner.storage.filesystem.quarantine import RenameQuarantine
-from testbed.faults.ports import FORKS, after, before, run_command
+from testbed.faults.ports import FORKS, after, before, isolate, run_command
 from testbed.servers.processes import environment
 
 LOCKED, PLANNED, SETTLED, LOOKED = "locked", "planned", "settled", "looked"
@@ -100,8 +100,8 @@ def _clean(folder, kubeconfig, pipe, without):
         after(storage, "new_quarantine", lambda quarantine, *_: add_stops(quarantine, stop, restored))
 
     take_out(without)
-    env = environment(KUBECONFIG=kubeconfig, LOWTIDE_CONFIG=folder / "config.yaml")
+    isolate(environment(KUBECONFIG=kubeconfig, LOWTIDE_CONFIG=folder / "config.yaml"), folder)
     try:
-        run_command(["gc", "auto-cleanup", "--max-delete-percent", "100", "-o", "json"], env, folder, tap)
+        run_command(["gc", "auto-cleanup", "--max-delete-percent", "100", "-o", "json"], tap)
     except SystemExit as end:
         pipe.send({"code": end.code, "restored": restored})

@@ -8,14 +8,14 @@ import os
 import random
 import signal
 import threading
-import time
 from typing import NamedTuple
 
 from lowtide.kube import Kube
 from lowtide_cleaner.gc import preflight
 from lowtide_cleaner.storage.s3.bucket import Bucket, Deleted
 from lowtide_cleaner.storage.s3.lock import LOCKS
-from testbed.faults.ports import FORKS, after, before, run_command
+from testbed.faults.clock import skew_clock
+from testbed.faults.ports import FORKS, after, before, isolate, run_command
 
 _PATIENCE = 120
 
@@ -117,15 +117,8 @@ def api_writes(writes):
     writes.around(Kube, "request", lambda _, method, path, *__, **___: method != "GET" and (method, path))
 
 
-def skew_clock(seconds):
-    """This process's wall clock alone. Files still get the kernel's time."""
-    real, calendar = time.time_ns, time.gmtime
-    time.time_ns = lambda: real() + seconds * 10**9
-    time.time = lambda: time.time_ns() / 1e9
-    time.gmtime = lambda moment=None: calendar(time.time() if moment is None else moment)
-
-
 def _main(pipe, args, env, folder, counters, kill_at, skew, seed):
+    isolate(env, folder)
     # The canary's digest decides which folders are made, and so the writes' numbers.
     os.urandom = random.Random(seed).randbytes
     skew_clock(skew)
@@ -134,7 +127,7 @@ def _main(pipe, args, env, folder, counters, kill_at, skew, seed):
     writes = Writes(pipe, kill_at)
     for counter in counters:
         counter(writes)
-    run_command(args, env, folder, lambda storage, usage, barrier: writes.report_phases(barrier))
+    run_command(args, lambda storage, usage, barrier: writes.report_phases(barrier))
 
 
 def run_wrapped(args, env, folder, *, counters=(), kill_at=None, skew=0, seed=None, on_phase=lambda phase, pid: None):

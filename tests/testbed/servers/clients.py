@@ -34,13 +34,13 @@ class Clients:
         self._run("crane", "append", "--oci-empty-base", "-f", "layer.tgz", "-t", self.at(image))
         if mutations:
             self._run("crane", "mutate", self.at(image), *mutations)
-        return self.damaged_links(image)
+        return self.pinned(image)
 
     def build_multi_arch(self, image):
         """The tag moves on to the index, so that its children have none."""
         children = [self.build(image, "--set-platform", f"linux/{each}") for each in ("amd64", "arm64")]
         self._run("crane", "index", "append", "-t", self.at(image), *(f"-m={self.at(each)}" for each in children))
-        return self.damaged_links(image)
+        return self.pinned(image)
 
     def pinned(self, image):
         return f"{images.split(image)[0]}@{self._run('crane', 'digest', self.at(image)).stdout.strip()}"
@@ -49,7 +49,7 @@ class Clients:
         """As a Docker manifest list, so with new manifests on the same layers."""
         flags = "--all", "--format=v2s2", "--src-tls-verify=false", "--dest-tls-verify=false"
         self._skopeo("copy", *flags, f"docker://{self.at(image)}", f"docker://{self.at(to)}")
-        return self.damaged_links(to)
+        return self.pinned(to)
 
     def sign(self, image):
         self._run("cosign", "sign", "--key=cosign.key", "--tlog-upload=false", "--yes", self.at(image))

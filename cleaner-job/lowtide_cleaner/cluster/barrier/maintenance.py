@@ -36,7 +36,7 @@ class Maintenance:
             self.resume_leftovers()
 
     def resume_leftovers(self) -> None:
-        """What an earlier run left postponed. Not while the marks may be those of a live run with another Lease."""
+        """What an earlier run left postponed. Not while the markers may be those of a live run with another Lease."""
         if not self._swept_up:
             self._swept_up = True
             self._resume()

@@ -16,6 +16,7 @@ from testbed import PROJECT
 from testbed.builders import deployments, images
 from testbed.builders.custom_kinds import install_crd
 from testbed.builders.objects import pod, virtual_disk
+from testbed.builders.previews import store_of
 from testbed.servers.cluster import Cluster
 from testbed.servers.processes import wait_for
 
@@ -133,7 +134,7 @@ def test_another_cluster_without_credentials(scene, entry):
 def test_objects_with_one_uid_in_two_clusters_are_followed_and_told_apart(api, cluster):
     twin = {"references": {"clusters": [{"name": "twin", "kubeconfig": str(cluster.kubeconfig)}]}}
     own = ReadCluster(Kube.connect(file=cluster.kubeconfig), documents.validate(Config, twin, "config"), [])
-    reader = Reader(own, {"app": ["1"]}, Writers([]))
+    reader = Reader(own, store_of({"app:1": images.image("app")}).inventory(), {}, Writers([]))
 
     def users():
         return sorted(use.who for use in reader.usage().tags.get(("app", "1"), []))

@@ -5,13 +5,12 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from lowtide.window import Window
+from testbed import PROJECT
 from testbed.builders import images, objects
-from testbed.faults import wrapped
 from testbed.faults.crashes import API_FAULTS, PHASES, FileStore, Scenario
 from testbed.servers.processes import wait_for
 from testbed.servers.product import LEASE, Webhook, phase
@@ -112,8 +111,9 @@ def test_the_undo_window_goes_by_the_storages_clock(store, tmp_path, skew):
 @each_skew
 def test_skewed_cleaners_and_webhooks_agree_on_the_window(cluster, scenario, tmp_path, skew):
     program = (
-        f"import sys; sys.path.append({str(Path(wrapped.__file__).parents[1])!r}); "
-        f"from testbed.wrapped import skew_clock; skew_clock({-skew}); from lowtide_webhook.cli import main; main()"
+        f"import sys; sys.path.append({str(PROJECT / 'tests')!r}); "
+        f"from testbed.faults.clock import skew_clock; skew_clock({-skew}); "
+        "from lowtide_webhook.cli import main; main()"
     )
     probe = objects.pod("probe").writer()
 

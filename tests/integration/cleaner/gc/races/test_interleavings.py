@@ -23,7 +23,7 @@ without_the_restore = pytest.mark.parametrize(
 
 def sample(arena, cases, size):
     """A push to S3 is slow. The soak tries every split."""
-    return cases if arena.storage.renames else random.Random(1).sample(cases, size)
+    return cases if arena.on_filesystem else random.Random(1).sample(cases, size)
 
 
 @on_both

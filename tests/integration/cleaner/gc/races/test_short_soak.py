@@ -7,7 +7,7 @@ from testbed.faults.stepped_run import LAST_CHECK, RESTORE
 
 @on_both
 def test_random_clients_and_pods_lose_nothing(arena):
-    runs = 6 if arena.storage.renames else 2
+    runs = 6 if arena.on_filesystem else 2
 
     def is_enough(soak):
         counts = soak.counts
