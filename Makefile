@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
 build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
 
-.PHONY: help demo test test-unit soak bench e2e test-wheel images lint format roles lock tools clean
+.PHONY: help demo test test-unit soak bench e2e tutorial test-wheel images lint format roles lock tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -29,11 +29,14 @@ test-unit: $(READY) ## Run the unit tests, which need no server; ARGS go to pyte
 soak: tools ## Run the long tests of races and crashes, and print their figures; ARGS go to pytest
 	$(BIN)/pytest --capture=no tests/soak $(ARGS)
 
-bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='filesystem window'
+bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='scheduled filesystem'
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 e2e: $(READY) ## Install Lowtide on a real node, run it and remove it; needs root; ARGS go to pytest
 	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)
+
+tutorial: $(READY) ## Follow docs/tutorial.md on a real node, and print each output; needs root
+	$(TESTBED).servers.node.sandbox $(BIN)/pytest --capture=no tests/e2e/test_tutorial.py
 
 test-wheel: tools ## Install Lowtide by pip, from a wheel and from git, and run it outside the checkout
 	$(BIN)/pytest tests/e2e/test_wheel.py $(ARGS)
