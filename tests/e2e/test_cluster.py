@@ -11,8 +11,8 @@ import pytest
 from testbed.builders import images, objects
 from testbed.builders.custom_kinds import install_crd
 from testbed.servers.cluster import CRDS
-from testbed.servers.node import Node
 from testbed.servers.node.admin import PATIENCE, WEBHOOK, Admin, writer_pod
+from testbed.servers.node.cluster import Node
 from testbed.servers.node.helm import Shop
 from testbed.servers.node.registry import NAMESPACE, PORT, DeployedRegistry
 from testbed.servers.processes import run, wait_for

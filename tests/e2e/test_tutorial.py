@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 
 import pytest
 
 from testbed import PROJECT
 from testbed.builders import images, objects
-from testbed.servers.node import Node
 from testbed.servers.node.admin import Admin
+from testbed.servers.node.cluster import Node
 from testbed.servers.node.registry import DeployedRegistry
 from testbed.servers.processes import run
 
@@ -29,6 +30,7 @@ def registry(node, tmp_path):
     run("mount", "-t", "tmpfs", "-o", "size=1g,mode=755", "tmpfs", volume)
     registry = DeployedRegistry(node, volume)
     registry.wait_until(writable=True)
+    shutil.rmtree(images.repository_path(volume, "probe"))
     for name in "shop/web:v1.0", *BUILDS:
         images.push(registry, name, images.image(name, size=24 * MIB, base=[images.layer("base", 30 * MIB)]))
     node.api.create(objects.deployment("web", f"{registry.host}/{BUILDS[2]}").with_(spec={"replicas": 0}))
