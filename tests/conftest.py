@@ -84,7 +84,7 @@ def controller(cluster, registry):
 
 @pytest.fixture
 def arena(request, cluster, tmp_path):
-    """A registry, its storage, and runs that stop at each point where a race can differ. See `on_both`."""
+    """A registry, its storage, and runs that stop at each point where a race can differ. See `on_each_back_end`."""
     bucket = request.getfixturevalue("bucket") if getattr(request, "param", "") == "s3" else None
     with open_arena(cluster, tmp_path, bucket) as arena:
         yield arena

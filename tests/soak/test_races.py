@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from testbed.faults.arena import on_both, on_s3
+from testbed.faults.arena import on_each_back_end, on_s3
 from testbed.faults.interleavings import every_split, race
 from testbed.faults.race_soak import Soak
 
@@ -16,7 +16,7 @@ def test_every_split_of_a_push(arena):
     assert race(arena, every_split(arena)) == []
 
 
-@on_both
+@on_each_back_end
 @pytest.mark.timeout((MINUTES + 5) * 60)
 def test_no_acknowledged_push_and_no_pods_image_breaks(arena):
     started, seed = time.monotonic(), os.environ.get("SEED", "1")

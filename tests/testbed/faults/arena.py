@@ -13,9 +13,9 @@ from testbed.builders.objects import merged
 from testbed.faults.racing import push, tiny_image
 from testbed.faults.stepped_run import POINTS, S3_POINTS, run_stepped
 from testbed.servers.product import config_for
-from testbed.servers.registry import Registry
+from testbed.servers.registry import BACK_ENDS, Registry
 
-on_both = pytest.mark.parametrize("arena", ["filesystem", "s3"], indirect=True)
+on_each_back_end = pytest.mark.parametrize("arena", BACK_ENDS, indirect=True)
 on_s3 = pytest.mark.parametrize("arena", ["s3"], indirect=True)
 
 

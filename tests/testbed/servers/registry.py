@@ -21,6 +21,9 @@ _PASSWORD_HASH = "$2b$04$LowtideTestbedSaltSale/CfTG/xJ8iPWGyQMerW/xVaPt4A87di"
 # With S3, the registry redirects to the bucket.
 _ONLY_REDIRECTS = urllib3.Retry(total=None, connect=False, read=False, other=0, redirect=1)
 
+# Each test of a storage rule runs on all of these.
+BACK_ENDS = ("filesystem", "s3")
+
 
 class Registry:
     """`with Registry(root) as registry`. `auth=True` or a user's name asks for Basic auth with `PASSWORD`.

@@ -4,8 +4,9 @@ import pytest
 
 from testbed.builders import images
 from testbed.builders.objects import pod
+from testbed.servers.registry import BACK_ENDS
 
-pytestmark = pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+pytestmark = pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 
 
 def test_a_run_keeps_used_images_signed_as_the_answers_foretold(cluster, registry, lowtide, clients, tmp_path):

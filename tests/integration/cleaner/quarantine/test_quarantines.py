@@ -9,8 +9,9 @@ from testbed.builders.custom_kinds import install_crd
 from testbed.builders.objects import build, pod
 from testbed.faults.crashes import end_undo_window
 from testbed.servers.processes import wait_for
+from testbed.servers.registry import BACK_ENDS
 
-on_both = pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+on_each_back_end = pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 BASE = images.layer("base")
 OLD, NEW = images.multi_arch("old", base=[BASE]), images.image("new")
 SIGNED = f"ci/app:{images.referrer_tag(OLD, '.sig')}"
@@ -27,7 +28,7 @@ def collect(cluster, registry, lowtide):
     return lambda code=0, **options: lowtide("gc", "auto-cleanup", "-o", "json", **options).expect(code).json
 
 
-@on_both
+@on_each_back_end
 def test_preview_result_and_record_tell_held_from_freed(api, registry, lowtide, collect):
     images.start_upload(registry, "ci/app", b"12345")
     plan = lowtide("gc", "check", "-o", "json").expect(0).json
@@ -44,7 +45,7 @@ def test_preview_result_and_record_tell_held_from_freed(api, registry, lowtide, 
     assert collect(gc={"undoWindow": "1ms"}).items() >= {"freedBytes": found["heldBytes"], "heldBytes": 0}.items()
 
 
-@on_both
+@on_each_back_end
 @pytest.mark.parametrize("name", ["mirror.invalid/cache/ci/app:old", f"other.invalid/ci/app@{OLD.digest}"])
 def test_a_run_restores_what_the_cluster_needs_even_past_the_window(api, registry, lowtide, collect, name):
     held = collect()["heldBytes"]
@@ -71,7 +72,7 @@ def test_a_split_name_is_restored_even_by_a_run_that_is_then_refused(api, regist
     images.assert_pulls(registry, "ci/app:old")
 
 
-@on_both
+@on_each_back_end
 def test_what_was_deleted_by_name_comes_back_only_by_restore(api, registry, lowtide, collect):
     api.create(pod("user", "registry.invalid/ci/app:old"))
     lowtide("delete", "--yes", "--force", "ci/app:old").expect(0)
@@ -81,7 +82,7 @@ def test_what_was_deleted_by_name_comes_back_only_by_restore(api, registry, lowt
     images.assert_pulls(registry, "ci/app:old", SIGNED)
 
 
-@on_both
+@on_each_back_end
 def test_a_deleted_image_that_comes_into_use_stays_held(api, registry, lowtide, collect):
     held = lowtide("delete", "--yes", "ci/app:old", "-o", "json").expect(0).json["heldBytes"]
     end_undo_window(registry)
@@ -130,7 +131,7 @@ def test_a_needed_image_that_cannot_be_made_whole_keeps_its_quarantine(api, regi
     assert found["heldBytes"] == held and "ci/app:old is in use and could not be restored" in str(found["damage"])
 
 
-@on_both
+@on_each_back_end
 def test_an_image_that_comes_into_use_is_back_while_the_run_still_settles(api, cluster, registry, lowtide, collect):
     run = lowtide.start("gc", "auto-cleanup", gc={"settle": "10m"})
     lowtide.wait_for_phase(run, "Settling")
@@ -144,7 +145,7 @@ def test_an_image_that_comes_into_use_is_back_while_the_run_still_settles(api, c
     assert run.running
 
 
-@on_both
+@on_each_back_end
 def test_uninstall_mends_an_image_before_it_purges(registry, lowtide, collect):
     collect()
     assert "lowtide purge" in lowtide("uninstall", "--local").expect(0).stdout
@@ -159,7 +160,7 @@ def test_uninstall_mends_an_image_before_it_purges(registry, lowtide, collect):
     images.assert_pulls(registry, "late:v1")
 
 
-@on_both
+@on_each_back_end
 def test_a_tag_without_its_manifest_freezes_nothing_and_can_be_deleted(registry, lowtide, collect):
     lost = images.image("lost")
     with registry.writing() as root:
@@ -175,7 +176,7 @@ def test_a_tag_without_its_manifest_freezes_nothing_and_can_be_deleted(registry,
     assert registry.stored_blobs().keys() == NEW.closure.keys()
 
 
-@on_both
+@on_each_back_end
 def test_a_signature_whose_subject_is_nowhere_goes(registry, lowtide, collect):
     orphan = f"ci/app:team-{images.referrer_tag(images.image('elsewhere'), '.sig')}"
     images.push(registry, orphan, images.image("orphan"))

@@ -19,6 +19,7 @@ from testbed.builders import images
 from testbed.builders.objects import pod
 from testbed.faults.crashes import end_undo_window
 from testbed.servers.processes import wait_for
+from testbed.servers.registry import BACK_ENDS
 from testbed.stand_ins import ports
 
 APP, OTHER = "cvi/app:v1", "cvi/other:v1"
@@ -165,7 +166,7 @@ def test_purge_spares_what_an_earlier_runs_signature_needs(registry, local, coll
     assert first in local("purge", second, "--yes", code=3)["message"]
 
 
-@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 def test_a_refused_run_leaves_what_is_held_past_its_window(registry, lowtide, collect):
     images.push(registry, APP, INDEX)
     held = wait_for(lambda: collect()["heldBytes"], "a run to find the image old enough")

@@ -4,10 +4,10 @@ import pytest
 
 from lowtide.config import StorageConfig
 from lowtide_cleaner.storage.opening import open_storage
-from testbed.servers.registry import Registry
+from testbed.servers.registry import BACK_ENDS, Registry
 
 
-@pytest.fixture(params=["filesystem", "s3"])
+@pytest.fixture(params=BACK_ENDS)
 def registry(request, tmp_path):
     bucket = request.getfixturevalue("bucket") if request.param == "s3" else None
     with Registry(tmp_path / "store", bucket=bucket) as registry:

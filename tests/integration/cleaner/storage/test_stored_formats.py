@@ -7,11 +7,12 @@ from testbed import PROJECT
 from testbed.builders import images, objects
 from testbed.servers.processes import run
 from testbed.servers.product import Webhook
+from testbed.servers.registry import BACK_ENDS
 
 pytestmark = pytest.mark.parametrize("sample", sorted((PROJECT / "tests/formats").iterdir()), ids=lambda at: at.name)
 
 
-@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 def test_a_held_run_is_undone_and_an_interrupted_one_rolled_back(sample, cluster, registry, lowtide):
     run("tar", "-xzf", sample / f"{'s3' if registry.bucket else 'filesystem'}.tar.gz", "-C", registry.root)
     sightings = (registry.root / "lowtide/last-seen.json.gz").read_bytes()

@@ -12,6 +12,7 @@ from testbed.builders.custom_kinds import install_crd
 from testbed.builders.objects import build, cron_job, image_of, pod, virtual_image
 from testbed.builders.spellings import b64
 from testbed.servers.processes import wait_for
+from testbed.servers.registry import BACK_ENDS
 
 KEEP_LAST = {"name": "last", "repositories": ["**"], "keepLast": 1}
 
@@ -38,7 +39,7 @@ def wait_for_right(cluster, kind, account="lowtide:lowtide-cleaner"):
     wait_for(lambda: not cluster.kubectl(*question, check=False).returncode, "the right to arrive")
 
 
-@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 def test_every_spelling_keeps_its_image_with_the_rights_that_init_grants(
     api, cluster, registry, lowtide, collect, tmp_path
 ):
@@ -119,7 +120,7 @@ def test_reports_keep_nothing_and_an_object_past_the_limits_refuses(api, cluster
     assert len(collect(references=ignoring, gc={"keepAfterUse": "0s"})["removed"]) == 1
 
 
-@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 def test_what_was_in_use_stays_for_a_rollback(api, registry, lowtide, collect):
     store(registry, ["ci/app"], ("0.9.0", "1.0.0", "2.0.0"))
     user = api.create(cron_job("report", "registry.invalid/ci/app:1.0.0"))
@@ -131,7 +132,7 @@ def test_what_was_in_use_stays_for_a_rollback(api, registry, lowtide, collect):
     assert [image["tag"] for image in collect(gc={"keepAfterUse": "1ms"})["removed"]] == ["1.0.0"]
 
 
-@pytest.mark.parametrize("registry", ["filesystem", "s3"], indirect=True)
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
 def test_only_a_copy_that_has_reached_its_claim_is_a_staging_copy(api, registry, collect):
     names = {}
     for name in "edited", "staged":

@@ -8,7 +8,7 @@ import pytest
 
 from lowtide_cleaner.model import layout
 from testbed.builders import images, objects
-from testbed.faults.arena import on_both, on_s3
+from testbed.faults.arena import on_each_back_end, on_s3
 from testbed.faults.interleavings import SHAPES, Case, clean, condemned, every_split, race
 from testbed.faults.racing import GONE, WHOLE, Judge, push, tiny_image
 from testbed.faults.stepped_run import LAST_CHECK, LINKS_JUDGED, LOCKED, MOVED, PLANNED, RESTORE, SETTLED
@@ -26,7 +26,7 @@ def sample(arena, cases, size):
     return cases if arena.on_filesystem else random.Random(1).sample(cases, size)
 
 
-@on_both
+@on_each_back_end
 def test_a_push_that_is_split_anywhere_around_any_step_is_whole_or_refused(arena):
     assert race(arena, sample(arena, every_split(arena), 16)) == []
 
@@ -37,13 +37,13 @@ def test_a_push_whose_writes_a_delete_destroys_is_whole(arena):
     assert race(arena, [(shape, 0, point, point) for shape in SHAPES for point in (PLANNED, LINKS_JUDGED)]) == []
 
 
-@on_both
+@on_each_back_end
 def test_every_push_on_old_content_breaks_without_the_restore(arena):
     broken = race(arena, [(shape, 0, PLANNED, PLANNED) for shape in SHAPES], (RESTORE, LAST_CHECK))
     assert {name[0] for name in broken} == SHAPES.keys() - {"new"}
 
 
-@on_both
+@on_each_back_end
 def test_without_the_restore_the_last_check_still_rolls_the_run_back(arena):
     case, arena.without = Case(arena, "cvi/app", "reuse", 0, PLANNED, PLANNED), (RESTORE,)
 
@@ -75,7 +75,7 @@ def test_a_pod_that_comes_before_the_last_look_keeps_its_image(arena, without):
         )
 
 
-@on_both
+@on_each_back_end
 def test_a_tag_that_is_moved_twice_holds_its_last_push(arena):
     pushes = {}
     for number, points in enumerate(sample(arena, list(combinations_with_replacement(arena.points, 2)), 10)):

@@ -1,11 +1,11 @@
 """The seed fixes what the clients draw. The machine decides how they interleave."""
 
-from testbed.faults.arena import on_both
+from testbed.faults.arena import on_each_back_end
 from testbed.faults.race_soak import Soak
 from testbed.faults.stepped_run import LAST_CHECK, RESTORE
 
 
-@on_both
+@on_each_back_end
 def test_random_clients_and_pods_lose_nothing(arena):
     runs = 6 if arena.on_filesystem else 2
 
