@@ -74,7 +74,7 @@ class Run:
         fits_journal = self._make_room(now)
         barrier.preflight(storage)
 
-        # Plan. Earlier runs' quarantines are freed only afterwards, so that a refused run deletes nothing.
+        # Plan. Earlier runs' quarantines are freed only afterwards, so that a refused plan frees nothing.
         planned = self._approved_plan(now)
         if self._rules.prune():
             planned = self._approved_plan(now)
