@@ -17,6 +17,7 @@ class Phase(StrEnum):
 
 
 POSTPONING = (Phase.DRAINING, Phase.SWEEPING)
+INTERRUPTED = "Interrupted"
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,9 @@ class Window:
     def is_open(self, now: float) -> bool:
         """Whether new work is postponed."""
         return self.is_held(now) and self.phase in POSTPONING
+
+    def phase_of(self, cleanup_run: Object, now: float) -> str:
+        """An unfinished run that does not hold the Lease has died, and can't say so itself."""
+        phase: str = (cleanup_run.get("status") or {}).get("phase", Phase.PLANNING)
+        alive = self.is_held(now) and self.holder == (cleanup_run.get("spec") or {}).get("holder")
+        return phase if alive or phase not in list(Phase) else INTERRUPTED

@@ -10,8 +10,6 @@ from lowtide.resources import Object
 from lowtide.units import parse_time
 from lowtide.window import Phase, Window
 
-INTERRUPTED = "Interrupted"
-
 
 @dataclass(frozen=True)
 class Run:
@@ -27,10 +25,7 @@ def runs(records: Iterable[Object], window: Window, now: float) -> list[Run]:
     found = []
     for record in sorted(records, key=lambda r: (r["metadata"]["creationTimestamp"], r["metadata"]["name"])):
         status = record.get("status") or {}
-        result = status.get("phase", Phase.PLANNING)
-        if result in list(Phase):
-            alive = window.is_held(now) and window.holder == (record.get("spec") or {}).get("holder")
-            result = "" if alive else INTERRUPTED
+        result = "" if (phase := window.phase_of(record, now)) in list(Phase) else phase
         if status.get("reason") != "LeaseHeld" and not (record.get("spec") or {}).get("selective"):
             time = parse_time(status.get("completionTime") or record["metadata"]["creationTimestamp"])
             found.append(Run(result, time, status))

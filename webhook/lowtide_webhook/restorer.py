@@ -9,8 +9,8 @@ import logging
 from lowtide import workload
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
+from lowtide.window import INTERRUPTED
 from lowtide.workload import Workload
-from lowtide_webhook.history import INTERRUPTED
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.loop import Loop
 

@@ -18,6 +18,7 @@ from lowtide_cleaner.gc.ports import RuleSource
 from lowtide_cleaner.gc.preview import Preview, preview
 from lowtide_cleaner.gc.run import Run
 from lowtide_cleaner.kits.scheduled import prune_for_run
+from lowtide_cleaner.operate.install import check_namespace
 from lowtide_cleaner.planning.selection import find
 from lowtide_cleaner.registry.client import open_registry
 from lowtide_cleaner.runtime import interrupts
@@ -28,6 +29,7 @@ MakeRules = Callable[[ClusterUsage, Guard], RuleSource]
 
 def check_cluster(invocation: Invocation, previewed: Sequence[Policy] = (), sum_by_kind: bool = False) -> Preview:
     storage, cluster = invocation.storage, invocation.cluster
+    check_namespace(cluster.kube)
     usage = ClusterUsage(cluster, storage)
     rules, other_cluster = PolicyRules(cluster, storage, usage, previewed), usage.identity.refusal()
     found = preview(storage, usage, rules, cluster.isolation, Options.of(cluster.config.gc))
@@ -90,6 +92,7 @@ def _run(
     with interrupts.armed(invocation.config.gc.timeout):
         try:
             with outcome.catching():
+                check_namespace(invocation.kube)
                 barrier.acquire()
                 run.execute()
                 interrupts.disarm()

@@ -8,7 +8,7 @@ from lowtide.config import Config
 from lowtide.errors import ConfigError
 from lowtide.kube import Kube, ignoring
 from lowtide.profiles import Profile, load_profiles
-from lowtide.resources import CONFIG_MAPS, Object, Resource
+from lowtide.resources import CONFIG_MAPS, CRON_JOBS, Object, Resource
 
 # Starts the holder's name on the Lease of a window that no run holds.
 BY_HAND = "by-hand/"
@@ -42,6 +42,15 @@ def the_one(kube: Kube, resource: Resource, name: str, everywhere: bool) -> Obje
             "Check --context and -n, or install it with `lowtide init`."
         )
     return found.popitem()[1]
+
+
+def check_namespace(kube: Kube) -> None:
+    """From any other namespace, the install's policies and its Lease would go unseen."""
+    with ignoring(403):
+        found = sorted(job["metadata"]["namespace"] for job in named(kube, CRON_JOBS, names.CRON_JOB))
+        if found and kube.namespace not in found:
+            where = f"Lowtide is installed in the namespace {' and '.join(found)}, and not in {kube.namespace}"
+            raise ConfigError(f"{where}. Give the install's namespace by -n, or as `namespace` in the config.")
 
 
 def pod_spec(cron_job: Object) -> Object:

@@ -18,7 +18,7 @@ _RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "ima
 
 def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Object:
     """What this account may not read is named under `unread`, so that it does not pass for nothing."""
-    window, unread = read_window(kube), list[str]()
+    unread: list[str] = []
 
     def listed(objects: Iterator[Object]) -> Iterator[Object]:
         try:
@@ -38,14 +38,14 @@ def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Ob
         for obj in listed(kube.objects(resource, **query))
         if is_marked(resource, obj)
     ]
-    records = list(listed(kube.objects(CLEANUP_RUNS, kube.namespace)))
+    records, window = list(listed(kube.objects(CLEANUP_RUNS, kube.namespace))), read_window(kube)
     records.sort(key=lambda record: (record["metadata"]["creationTimestamp"], record["metadata"]["name"]), reverse=True)
     return {
         "namespace": kube.namespace,
         "time": format_time(kube.now()),
         "window": _window(window, kube.now()),
         "postponed": postponed,
-        "runs": [_run(record) for record in records[:_RUNS]],
+        "runs": [_run(record) | {"phase": window.phase_of(record, kube.now())} for record in records[:_RUNS]],
         "schedule": _schedule(cron_job, kube.now()),
         "unread": unread,
     }

@@ -10,7 +10,7 @@ from lowtide.kube import ApiError, Kube, ignoring
 from lowtide.lease import LeaseLost
 from lowtide.resources import CLEANUP_RUNS, Object
 from lowtide.units import format_bytes, format_duration, format_time
-from lowtide.window import Phase
+from lowtide.window import INTERRUPTED, Phase
 from lowtide.workload import Workload
 from lowtide_cleaner.gc.outcome import Outcome
 
@@ -46,11 +46,8 @@ class CleanupRun:
             for record in self._others():
                 # One without a status died just after it was created.
                 if (record.get("status") or {}).get("phase") in (None, *Phase):
-                    status = {
-                        "phase": "Interrupted",
-                        "message": f"Run {self._outcome.run} took over.",
-                        "waitingFor": None,
-                    }
+                    message = f"Run {self._outcome.run} took over."
+                    status = {"phase": INTERRUPTED, "message": message, "waitingFor": None}
                     self._patch(record["metadata"]["name"], status)
 
     def update(self, **status: object) -> None:

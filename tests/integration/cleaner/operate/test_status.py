@@ -3,6 +3,7 @@ from zoneinfo import ZoneInfo
 
 from testbed.builders import images
 from testbed.builders.objects import cron_job, gates, pod
+from testbed.servers.processes import wait_for
 
 CRON_JOB = "/apis/batch/v1/namespaces/lowtide/cronjobs/lowtide-cleaner"
 PROFILE = """
@@ -32,6 +33,18 @@ def test_it_shows_the_window_what_waits_and_the_runs(cluster, registry, lowtide,
     assert (upcoming - datetime.now(UTC)).days == 0
     text = lowtide("status", **admin).expect(0).stdout
     assert all(word in text for word in ("open, until", "default/build", "held", "Succeeded", "Asia/Kolkata"))
+
+
+def test_a_killed_run_is_shown_as_interrupted_once_its_lease_has_expired(cluster, registry, lowtide, admin):
+    images.write_blob(registry.root, images.layer("stale"), "app")
+    cluster.api.create(pod("build").writer().running())
+    run = lowtide.start("gc", "auto-cleanup", gc={"leaseDuration": "3s"})
+    run.wait_until(lambda: "Waiting for" in run.output, "the run to wait")
+    run.kill()
+
+    wait_for(lambda: not lowtide("status", "-o", "json", **admin).json["window"]["holder"], "the Lease to expire")
+
+    assert lowtide("status", "-o", "json", **admin).json["runs"][0]["phase"] == "Interrupted"
 
 
 def test_profile_files_come_from_the_installs_config_map(cluster, lowtide, admin):

@@ -166,3 +166,25 @@ def test_a_preview_takes_kubectls_list_and_no_policy_that_runs_would_not_read(ap
     assert [each["name"] for each in found] == ["ci", "copy"]
     assert "namespace to lowtide" in preview(saved.replace("namespace: lowtide", "namespace: ci")).expect(2).stderr
     assert "!!set" in preview(saved.replace("keepLast: 1", "keepTags: !!set {v1}")).expect(2).stderr
+
+
+@pytest.mark.parametrize("namespace", [None, "team"], ids=["the context's", "named"])
+def test_no_command_decides_from_a_namespace_in_which_the_installs_policies_go_unseen(
+    cluster, registry, lowtide, namespace
+):
+    images.push(registry, "cvi/held:1", images.image("held"))
+    cluster.api.create(policy(repositories=["cvi/**"], ttl="1s", expireAction="Retain"))
+    del lowtide.config["namespace"]
+    where = ("-n", namespace) if namespace else ()
+
+    for command in (
+        ("gc", "auto-cleanup", "--max-delete-percent", "100"),
+        ("gc", "check"),
+        ("why", "cvi/held:1"),
+        ("delete", "cvi/held:1", "--yes"),
+    ):
+        error = lowtide(*command, *where, kubeconfig=cluster.kubeconfig).expect(2).stderr
+        assert f"installed in the namespace lowtide, and not in {namespace or 'default'}" in error
+
+    images.assert_pulls(registry, "cvi/held:1")
+    assert not cluster.api.list("CleanupRun")

@@ -53,6 +53,8 @@ def test_a_run_that_is_paused_past_its_lease_removes_no_more(cluster, store, sce
 
 
 def test_a_run_with_another_lease_leaves_the_live_ones_store_and_window_alone(cluster, scenario):
+    cluster.api.create(objects.cron_job("lowtide-cleaner", namespace="default"))
+
     def rival(_pid):
         before = scenario.state(), gates(cluster)
         result = scenario.run(config={"namespace": "default"}, kubeconfig=cluster.kubeconfig)
