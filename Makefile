@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
 build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
 
-.PHONY: help demo test test-unit soak bench e2e tutorial test-wheel images lint format roles lock tools clean
+.PHONY: help demo test test-unit soak bench e2e tutorial test-wheel images dist lint format roles lock tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,8 +32,8 @@ soak: tools ## Run the long tests of races and crashes, and print their figures;
 bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='scheduled filesystem'
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
-e2e: $(READY) ## Install Lowtide on a real node, run it and remove it; needs root; ARGS go to pytest
-	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py $(ARGS)
+e2e: $(READY) ## Install Lowtide on a real node, upgrade, run and remove it; needs root; ARGS go to pytest
+	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py tests/e2e/test_installs.py $(ARGS)
 
 tutorial: $(READY) ## Follow docs/tutorial.md on a real node, and print each output; needs root
 	$(TESTBED).servers.node.sandbox $(BIN)/pytest --capture=no tests/e2e/test_tutorial.py
@@ -47,11 +47,23 @@ images: ## Build both images with BUILDER, named under IMAGE_PREFIX, on BASE; PU
 	$(call build_image,webhook)
 	$(if $(filter 1,$(PUSH)),$(BUILDER) push $(call image,job) && $(BUILDER) push $(call image,webhook))
 
-lint: $(READY) ## Check style, types and the layers of imports
+dist: $(READY) ## Build the wheel and the chart into dist/; the chart's images are under IMAGE_PREFIX
+	$(TESTBED).servers.tools helm
+	rm -rf dist
+	$(BIN)/hatchling build --target wheel
+	cp -r manifests/chart dist/chart
+	sed -i 's|^  prefix: ""|  prefix: "$(IMAGE_PREFIX)"|' dist/chart/values.yaml
+	.tools/bin/helm package dist/chart --destination dist
+	rm -r dist/chart
+
+lint: $(READY) ## Check style, types, the layers of imports, the chart and the workflow
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(TESTBED).servers.tools actionlint helm
+	.tools/bin/actionlint .github/workflows/*
+	.tools/bin/helm lint --quiet --strict manifests/chart
 
 format: $(READY) ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only
@@ -61,15 +73,15 @@ roles: $(READY) ## Write the RBAC rules in manifests/ from the list of rights
 	$(BIN)/python tests/roles.py
 
 lock: $(READY) ## Pin pyproject.toml's dependencies in requirements/; ARGS=--upgrade takes newer ones
-	$(COMPILE) $(ARGS) pyproject.toml --extra s3 -o requirements/runtime.txt
-	$(COMPILE) $(ARGS) pyproject.toml --extra s3 --group dev requirements/dev.in -c requirements/runtime.txt -o requirements/dev.txt
+	$(COMPILE) $(ARGS) pyproject.toml --all-extras -o requirements/runtime.txt
+	$(COMPILE) $(ARGS) pyproject.toml --all-extras --group dev requirements/dev.in -c requirements/runtime.txt -o requirements/dev.txt
 	$(COMPILE) requirements/build.in -c requirements/dev.txt -o requirements/build.txt
 
 tools: $(READY) ## Install the servers and clients, and link them into .tools/bin
 	@$(TESTBED).servers.tools
 
 clean: ## Remove all that the other targets installed
-	rm -rf .venv .tools .run
+	rm -rf .venv .tools .run dist
 
 $(READY): pyproject.toml requirements/dev.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'

@@ -11,7 +11,7 @@ from testbed.servers.clients import Clients
 from testbed.servers.cluster import Cluster
 from testbed.servers.product import Lowtide, Webhook
 from testbed.servers.registry import Registry
-from testbed.servers.s3 import Garage
+from testbed.servers.s3 import Garage, Minio
 from testbed.stand_ins.deckhouse import Controller
 
 
@@ -94,6 +94,12 @@ def arena(request, cluster, tmp_path):
 def garage(tmp_path_factory):
     with Garage(tmp_path_factory.mktemp("garage")) as garage:
         yield garage
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as minio:
+        yield minio
 
 
 @pytest.fixture

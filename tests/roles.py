@@ -4,8 +4,9 @@ from textwrap import indent
 
 import yaml
 
+from lowtide import names
 from lowtide.profiles import builtin_names, load_profiles
-from lowtide.resources import CRDS
+from lowtide.resources import CRDS, DEPLOYMENTS
 from lowtide_cleaner.install.roles import rules_of, shipped_kinds
 from lowtide_cleaner.operate import rights
 from lowtide_cleaner.operate.rights import Right
@@ -23,10 +24,14 @@ def rewritten(folder=PROJECT / "manifests"):
         "Finding references. `lowtide doctor` says how to add other API groups": list(rights.to_read(shipped_kinds()))
     }
     doctor = {"The doctor's search for image fields that no run reads": [Right("list", CRDS)]}
+    registry = {"The registry": rights.on_registry(DEPLOYMENTS, _OWN, "registry")}
     files = {
-        "base/cleaner-rbac.yaml": {**reading, **rights.of_cleaner(_OWN, profiles, None), **doctor},
-        "base/webhook-rbac.yaml": rights.of_webhook(_OWN, profiles, None),
-        "base/registry-rbac.yaml": {"The registry's Deployment": rights.on_registry(_OWN, "registry")},
+        "chart/install/cleaner-rbac.yaml": {**reading, **rights.of_cleaner(_OWN, profiles, None), **doctor},
+        "chart/install/webhook-rbac.yaml": rights.of_webhook(_OWN, profiles, None, names.WEBHOOK_CONFIGURATION),
+        "chart/install/registry-rbac.yaml": registry,
+        "chart/install/viewer-rbac.yaml": rights.of_viewer(_OWN),
+        "chart/uninstall/rbac.yaml": rights.of_uninstaller(_OWN, profiles),
+        "chart/uninstall/registry-rbac.yaml": registry,
         "examples/other-cluster.yaml": {"The cluster's identity": [rights.CLUSTER_IDENTITY], **reading},
     }
     for name, grants in files.items():

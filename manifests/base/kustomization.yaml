@@ -5,13 +5,7 @@ labels:
   - pairs:
       app.kubernetes.io/part-of: lowtide
 resources:
-  - config.yaml
-  - cleaner-rbac.yaml
-  - cleaner.yaml
-  - registry-rbac.yaml
-  - webhook-rbac.yaml
-  - webhook.yaml
-  - webhook-configurations.yaml
+  - ../chart/install
 images:
-  - {name: lowtide-job, newTag: 0.1.0}
-  - {name: lowtide-webhook, newTag: 0.1.0}
+  - {name: lowtide-job, newTag: 0.2.0}
+  - {name: lowtide-webhook, newTag: 0.2.0}

@@ -1,5 +1,5 @@
+# The webhook applies these as it starts. Apply them yourself to have policies before that.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - cleanupruns.yaml
-  - imagelifecyclepolicies.yaml
+  - ../chart/crds

@@ -7,9 +7,6 @@ labels:
   - pairs:
       app.kubernetes.io/part-of: lowtide
 resources:
-  - config.yaml
-  - rbac.yaml
-  - registry-rbac.yaml
-  - job.yaml
+  - ../chart/uninstall
 images:
-  - {name: lowtide-job, newTag: 0.1.0}
+  - {name: lowtide-job, newTag: 0.2.0}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -32,15 +33,15 @@ _DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 class FilesystemConfig(Model):
-    rootdirectory: FilePath
+    rootdirectory: FilePath = Path("/var/lib/registry")
     maxthreads: Any = None
 
 
 class S3Config(Model):
-    """Without the keys, credentials come from the usual AWS chain."""
+    """Its keys are spelt as in the registry's config. Without credentials, those of the usual AWS chain are used."""
 
     # Distribution takes a number where text is meant, and a bucket's name may be one.
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(alias_generator=None, coerce_numbers_to_str=True)
 
     bucket: str = Field(pattern="^[A-Za-z0-9][A-Za-z0-9._-]*$")
     rootdirectory: str = ""
@@ -71,7 +72,9 @@ class S3Config(Model):
     @model_validator(mode="before")
     @classmethod
     def _blank_is_unset(cls, value: Any) -> Any:
-        return {key: inner for key, inner in value.items() if inner is not None} if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return value
+        return {key: inner for key, inner in value.items() if key not in cls.model_fields or inner not in (None, "")}
 
     @field_validator("regionendpoint")
     @classmethod
@@ -85,7 +88,7 @@ class StorageConfig(Model):
     """distribution's `storage` section. The keys that don't say where the data is are accepted, for pasting."""
 
     filesystem: FilesystemConfig | None = None
-    s3: S3Config | None = None
+    s3: S3Config | None = Field(None, validation_alias=AliasChoices("s3", "s3aws"))
     cache: Any = None
     delete: Any = None
     maintenance: Any = None
@@ -99,14 +102,37 @@ class StorageConfig(Model):
         return self
 
 
+def _address(text: str) -> str:
+    if not re.fullmatch(r"([-\w.]+|\[[0-9a-fA-F:.]+\]):[0-9]{1,5}", text, re.ASCII):
+        raise ValueError("must be HOST:PORT, such as redis:6379")
+    return text
+
+
+class RedisConfig(Model):
+    """Where the registry caches blob descriptors. As for the registry, several addresses are a Redis Cluster."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    addrs: tuple[Annotated[str, AfterValidator(_address)], ...] = Field(min_length=1)
+    # With it, the addresses are sentinels.
+    master_name: str | None = None
+    db: int = Field(0, ge=0)
+    username: str | None = None
+    password_file: FilePath | None = None
+    tls: bool = False
+    ca_file: FilePath | None = None
+
+
 class RegistryConfig(Model):
     url: Annotated[str, AfterValidator(registry_url)] | None = None
     ca_file: FilePath | None = None
     username: str | None = None
     username_file: FilePath | None = None
     password_file: FilePath | None = None
+    docker_config_file: FilePath | None = None
     storage: StorageConfig | None = None
-    workload: str | None = Field(None, pattern=f"^({_DNS_LABEL}/)?deployment/[a-z0-9][-a-z0-9.]*$")
+    redis: RedisConfig | None = None
+    workload: str | None = Field(None, pattern=f"^({_DNS_LABEL}/)?(deployment|statefulset)/[a-z0-9][-a-z0-9.]*$")
 
 
 def _undo_window(value: object) -> float | str:
@@ -165,13 +191,25 @@ class ReferencesConfig(Model):
         return clusters
 
 
+class NotifyConfig(Model):
+    # The URL of a chat's incoming webhook is its secret, so it has a file of its own.
+    url_file: FilePath | None = None
+
+
 class Config(Model):
     namespace: str | None = Field(None, pattern=f"^{_DNS_LABEL}$")
+    # It ends the names of the install's cluster-wide objects.
+    instance: str | None = Field(None, pattern=f"^{_DNS_LABEL}$")
     registry: RegistryConfig = RegistryConfig()
     profiles: tuple[str, ...] = ()
     references: ReferencesConfig = ReferencesConfig()
     policies: Annotated[tuple[Policy, ...], AfterValidator(named_once)] = ()
     gc: GcConfig = GcConfig()
+    notify: NotifyConfig = NotifyConfig()
+
+    def cluster_wide(self, name: str) -> str:
+        """What this install calls a ClusterRole, a binding or a webhook configuration of the shipped manifests."""
+        return f"{name}-{self.instance}" if self.instance else name
 
     def with_gc(self, **values: object) -> "Config":
         return self.model_copy(update={"gc": self.gc.model_copy(update=values)})

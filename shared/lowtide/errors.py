@@ -41,6 +41,7 @@ class Reason(StrEnum):
     STORAGE_INCONSISTENT = "StorageInconsistent"
     STORAGE_LOCKED = "StorageLocked"
     STORAGE_NOT_WRITABLE = "StorageNotWritable"
+    STORAGE_SPLIT = "StorageSplit"
     TOO_MANY_DELETIONS = "TooManyDeletions"
     UNKNOWN_KIND = "UnknownKind"
     WEBHOOK_RUNNING = "WebhookRunning"

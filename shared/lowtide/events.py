@@ -10,7 +10,9 @@ from lowtide.units import format_time
 log = logging.getLogger(__name__)
 
 
-def record_event(kube: Kube, resource: Resource, obj: Object, reason: str, message: str, occasion: str = "") -> None:
+def record_event(
+    kube: Kube, resource: Resource, obj: Object, reason: str, message: str, occasion: str = "", warning: bool = False
+) -> None:
     """One Event for each object, reason and occasion, however many processes report it. A failure is only logged."""
     meta, now = obj["metadata"], format_time(kube.now())
     suffix = hashlib.sha256(f"{meta['uid']} {reason} {occasion}".encode()).hexdigest()[:16]
@@ -21,9 +23,9 @@ def record_event(kube: Kube, resource: Resource, obj: Object, reason: str, messa
             "kind": resource.kind,
             **{key: meta[key] for key in ("namespace", "name", "uid") if key in meta},
         },
-        "type": "Normal",
+        "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message,
+        "message": message[:1024],
         "source": {"component": "lowtide"},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -31,7 +33,7 @@ def record_event(kube: Kube, resource: Resource, obj: Object, reason: str, messa
     }
     try:
         # The API server wants the Events of cluster-scoped objects in `default`.
-        kube.create(EVENTS.path(meta.get("namespace") or "default"), event)
+        kube.create(EVENTS.path(meta.get("namespace") or "default"), event, timeout=10)
     except ApiError as error:
         if error.status != 409:
             log.warning("No Event was recorded on %s: %s", resource.describe(obj), error)

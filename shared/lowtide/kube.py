@@ -21,6 +21,8 @@ import urllib3
 from kubernetes import config as kubeconfig
 from kubernetes.client import Configuration, rest
 
+from lowtide import names
+from lowtide.connections import tls_context
 from lowtide.errors import ConfigError, LowtideError
 from lowtide.pages import Page, parse_json
 from lowtide.resources import Object, Resource
@@ -34,6 +36,7 @@ MAX_PAGE_BYTES = 8 << 20
 _RETRY_PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
 # A run watches every kind.
 _MOST_CONNECTIONS = 2048
+_HOME_KUBECONFIG = "~/.kube/config"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 T = TypeVar("T")
@@ -67,7 +70,7 @@ class Kube:
     def __init__(self, configuration: Any, namespace: str, fix: str | None = None) -> None:
         configuration.connection_pool_maxsize = _MOST_CONNECTIONS
         self._configuration = configuration
-        self._pool: urllib3.PoolManager = rest.RESTClientObject(configuration).pool_manager
+        self._pool = _pool_for(configuration)
         self._skew = 0.0
         self._reached = False
         self._fix = fix or "Check KUBECONFIG and the network."
@@ -87,11 +90,14 @@ class Kube:
         try:
             if not path and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
                 kubeconfig.load_incluster_config(configuration)
+                # The proxy variables in a Pod are for the way out of the cluster.
+                configuration.proxy = None
                 return cls(configuration, namespace or _POD_NAMESPACE.read_text().strip())
-            path = path or "~/.kube/config"
+            path = path or _HOME_KUBECONFIG
             kubeconfig.load_kube_config(path, context, configuration, persist_config=False)
             merged = kubeconfig.kube_config.KubeConfigMerger(path).config
             chosen = merged["contexts"].get_with_name(context or merged["current-context"])
+            _require_credentials(merged, chosen["context"].safe_get("user"), configuration)
             return cls(configuration, namespace or chosen["context"].safe_get("namespace") or "default", fix)
         except Exception as error:
             # The library raises whatever a malformed file provokes, and YAML errors quote lines that hold tokens.
@@ -134,6 +140,11 @@ class Kube:
         """A list is a JSON Patch, a dict a merge patch."""
         kind = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
         return self.request("PATCH", path, patch, content_type=f"application/{kind}-patch+json", **query)
+
+    def apply(self, path: str, obj: Object) -> Object:
+        """On the server. Unlike a POST, it names the object, so RBAC can limit what it may create."""
+        options = {"fieldManager": names.FIELD_MANAGER, "force": "true"}
+        return self.request("PATCH", path, obj, content_type="application/apply-patch+yaml", timeout=10, **options)
 
     def delete(self, path: str, options: Object | None = None) -> bool:
         """Whether it was there."""
@@ -270,6 +281,35 @@ class Kube:
     def _unreachable(self, error: Exception) -> ApiError:
         cause = error.__cause__ or error
         return ApiError(0, f"Cannot reach the Kubernetes API at {self.host}: {cause}. {self._fix}")
+
+
+def has_kubeconfig() -> bool:
+    """Whether anything says where a cluster is."""
+    named = os.environ.get("KUBECONFIG") or os.environ.get("KUBERNETES_SERVICE_HOST")
+    return bool(named) or Path(_HOME_KUBECONFIG).expanduser().exists()
+
+
+def _pool_for(configuration: Any) -> urllib3.PoolManager:
+    configuration.proxy_ssl_context = tls_context() if str(configuration.proxy).startswith("https:") else None
+    pool: urllib3.PoolManager = rest.RESTClientObject(configuration).pool_manager
+    if configuration.verify_ssl:
+        # The files are loaded here, as urllib3 would load them into the shared context at each connection.
+        options = pool.connection_pool_kw
+        options["ssl_context"] = context = tls_context(options.pop("ca_certs"))
+        if certificate := options.pop("cert_file"):
+            context.load_cert_chain(certificate, options.pop("key_file"))
+    return pool
+
+
+def _require_credentials(merged: Any, name: str | None, configuration: Any) -> None:
+    """The library only logs that a credential plugin has failed, and would go on as an anonymous user."""
+    if not name or configuration.api_key or configuration.cert_file:
+        return
+    if not (entry := merged["users"].get_with_name(name, safe=True) if merged.safe_get("users") else None):
+        raise kubeconfig.ConfigException(f"it has no user {name!r}")
+    user = entry.safe_get("user") or {}
+    if plugin := (user.get("exec") or {}).get("command") or (user.get("auth-provider") or {}).get("name"):
+        raise kubeconfig.ConfigException(f"its credential plugin {plugin} is not installed, or gave no credentials")
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

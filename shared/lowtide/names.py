@@ -9,6 +9,8 @@ ENDS_BY_ANNOTATION = f"{GROUP}/ends-by"
 WAITING_ANNOTATION = f"{GROUP}/waiting-for"
 
 POSTPONED_ANNOTATION = f"{GROUP}/postponed"
+# Followed by an install's namespace.
+CLAIM_PREFIX = f"postponed-by.{GROUP}/"
 POSTPONED_REASON = "ProvisioningPostponed"
 WRITER_LABEL = f"{GROUP}/writer"
 ONE_OFF_LABEL = f"{GROUP}/one-off"
@@ -16,6 +18,8 @@ PROBE_ANNOTATION = f"{GROUP}/probe"
 GATE = f"{GROUP}/maintenance"
 FIELD_MANAGER = "lowtide"
 
+PART_OF_LABEL = "app.kubernetes.io/part-of"
+REVISION_ANNOTATION = f"{GROUP}/revision"
 KEEP_LABEL = f"{GROUP}/keep"
 TTL_LABEL = f"{GROUP}/ttl"
 
@@ -23,6 +27,7 @@ MAINTENANCE_CONDITION = "Maintenance"
 READ_ONLY_ANNOTATION = f"{GROUP}/read-only"
 
 CRON_JOB = "lowtide-cleaner"
+UNINSTALL = "lowtide-uninstall"
 CONFIG_MAP = "lowtide"
 
 WEBHOOK_SERVICE = "lowtide-webhook"

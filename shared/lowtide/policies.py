@@ -172,11 +172,11 @@ def read_policy_file(path: Path) -> list[Any]:
     return found
 
 
-def policies_in(namespace: str, objects: Sequence[Any]) -> tuple[Policy, ...]:
-    """Of objects that are to be applied."""
+def policies_in(namespace: str | None, objects: Sequence[Any]) -> tuple[Policy, ...]:
+    """Of objects that are to be applied, for the install in `namespace` if there is one yet."""
     policies = tuple(policy_of(obj, "A policy") for obj in objects)
     for policy, obj in zip(policies, objects, strict=True):
-        if (given := obj["metadata"].get("namespace")) and given != namespace:
+        if namespace and (given := obj["metadata"].get("namespace")) and given != namespace:
             raise ConfigError(
                 f"The policy {policy.name} is in the namespace {given}, where no run would read it. "
                 f"Set its metadata.namespace to {namespace}."

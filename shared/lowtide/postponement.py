@@ -1,13 +1,18 @@
 """The markers of postponed work: an annotation and a condition on an object, a scheduling gate on a Pod.
 
+Every install in a cluster uses the same markers. So each adds a claim, an annotation that says until when it needs them
+at the latest, and a marker goes with the last claim.
+
 Functions that change a marker return a JSON Patch, which is empty when there is nothing to change.
 """
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 from lowtide import names
 from lowtide.resources import Object
-from lowtide.units import format_time
+from lowtide.units import format_time, parse_time
 from lowtide.window import Window
 
 Patch = list[Object]
@@ -16,7 +21,10 @@ Patch = list[Object]
 # shows when a controller reports a failure that is only our refusal of its Pod.
 NOTICE = "Lowtide is cleaning the image registry"
 
-_ANNOTATION_PATH = "/metadata/annotations/" + names.POSTPONED_ANNOTATION.replace("/", "~1")
+# For a window that does not say when it ends.
+_LONGEST_CLAIM = 86400.0
+# A window's end is worked out anew in each phase, which must not cost a write for each object.
+_CLAIM_SLACK = 5.0
 
 
 @lru_cache(maxsize=1)
@@ -51,15 +59,47 @@ def is_gated(pod: Object) -> bool:
     return any(gate.get("name") == names.GATE for gate in _gates(pod))
 
 
-def add_annotation(obj: Object, now: float) -> Patch:
-    if obj["metadata"].get("annotations"):
-        return [{"op": "add", "path": _ANNOTATION_PATH, "value": format_time(now)}]
-    return [{"op": "add", "path": "/metadata/annotations", "value": {names.POSTPONED_ANNOTATION: format_time(now)}}]
+def claims(obj: Object) -> dict[str, float]:
+    """By the namespace of each install that has postponed it, when that window ends at the latest."""
+    found = {}
+    for key, value in (obj["metadata"].get("annotations") or {}).items():
+        if key.startswith(names.CLAIM_PREFIX):
+            found[namespace := key.removeprefix(names.CLAIM_PREFIX)] = 0.0
+            with suppress(ValueError):
+                found[namespace] = parse_time(value)
+    return found
+
+
+def holders(obj: Object, now: float) -> set[str]:
+    """A claim runs out, so that nothing waits for an install that is dead, or that is in another cluster."""
+    return {namespace for namespace, until in claims(obj).items() if until > now}
+
+
+def is_anothers(obj: Object, namespace: str, now: float) -> bool:
+    """Whether only other installs have it postponed."""
+    return namespace not in claims(obj) and bool(holders(obj, now))
+
+
+def add_claim(obj: Object, namespace: str, window: Window) -> Patch:
+    is_there = claims(obj).get(namespace, 0.0) >= _end_of(window) - _CLAIM_SLACK
+    return [] if is_there else _annotate(obj, _claim(namespace, window))
+
+
+def add_annotation(obj: Object, namespace: str, window: Window, now: float) -> Patch:
+    """With the claim."""
+    return _annotate(obj, {names.POSTPONED_ANNOTATION: format_time(now)} | _claim(namespace, window))
+
+
+def release(obj: Object, namespace: str, now: float, remove_marker: Callable[[Object], Patch]) -> Patch:
+    """Takes back this install's claim, and the marker if no other install holds it."""
+    if holders(obj, now) - {namespace}:
+        return _remove_annotation(obj, names.CLAIM_PREFIX + namespace)
+    stale = [step for each in claims(obj) for step in _remove_annotation(obj, names.CLAIM_PREFIX + each)]
+    return remove_marker(obj) + stale
 
 
 def remove_annotation(obj: Object) -> Patch:
-    value = annotation(obj)
-    return [] if value is None else _remove(_ANNOTATION_PATH, value)
+    return _remove_annotation(obj, names.POSTPONED_ANNOTATION)
 
 
 def remove_condition(obj: Object) -> Patch:
@@ -80,6 +120,29 @@ def remove_gate(pod: Object) -> Patch:
         if gate.get("name") == names.GATE:
             return _remove(f"/spec/schedulingGates/{index}", gate)
     return []
+
+
+def _end_of(window: Window) -> float:
+    return window.ends_by or window.since + _LONGEST_CLAIM
+
+
+def _claim(namespace: str, window: Window) -> dict[str, str]:
+    return {names.CLAIM_PREFIX + namespace: format_time(_end_of(window))}
+
+
+def _annotate(obj: Object, values: Mapping[str, str]) -> Patch:
+    if obj["metadata"].get("annotations"):
+        return [{"op": "add", "path": _path_of(key), "value": value} for key, value in values.items()]
+    return [{"op": "add", "path": "/metadata/annotations", "value": values}]
+
+
+def _remove_annotation(obj: Object, key: str) -> Patch:
+    value = (obj["metadata"].get("annotations") or {}).get(key)
+    return [] if value is None else _remove(_path_of(key), value)
+
+
+def _path_of(annotation: str) -> str:
+    return "/metadata/annotations/" + annotation.replace("/", "~1")
 
 
 def _condition_list(obj: Object) -> list[object]:

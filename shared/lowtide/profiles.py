@@ -80,6 +80,8 @@ class Kind(KindName):
     postpone: Postponing | None = None
     # Whether the object is writing to the registry, so that a run waits for it.
     provisioning: Expression[bool] | None = None
+    # Whether it is being made from an image in the registry. A run waits for that too, as a restart would cut it off.
+    downloading: Expression[bool] | None = None
     # Whether its writer Pod waits for a user, perhaps for ever, so that a run waits for neither.
     idle: Expression[bool] | None = None
 

@@ -51,6 +51,8 @@ ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslic
 EVENTS = Resource("v1", "Event", "events")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
+STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
+CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 JOBS = Resource("batch/v1", "Job", "jobs")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
@@ -64,9 +66,9 @@ CORE_WORKLOADS = (
     PODS,
     DEPLOYMENTS,
     REPLICA_SETS,
-    Resource("apps/v1", "StatefulSet", "statefulsets"),
+    STATEFUL_SETS,
     Resource("apps/v1", "DaemonSet", "daemonsets"),
-    Resource("apps/v1", "ControllerRevision", "controllerrevisions"),
+    CONTROLLER_REVISIONS,
     JOBS,
     CRON_JOBS,
     Resource("v1", "ReplicationController", "replicationcontrollers"),

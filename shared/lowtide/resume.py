@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 from lowtide import names, postponement
 from lowtide.events import record_event
@@ -33,7 +34,9 @@ class Resumed:
 
 
 def is_marked(resource: Resource, obj: Object) -> bool:
-    return postponement.is_gated(obj) if resource == PODS else postponement.is_postponed(obj)
+    """By any install."""
+    is_held = postponement.is_gated(obj) if resource == PODS else postponement.is_postponed(obj)
+    return is_held or bool(postponement.claims(obj))
 
 
 def marked_resources(profiles: Iterable[Profile]) -> dict[Resource, Object]:
@@ -78,7 +81,7 @@ def resume(
 
     def resume_one(entry: Marked) -> None:
         resource, obj = entry
-        if reopened():
+        if reopened() or postponement.is_anothers(obj, kube.namespace, kube.now()):
             return
         if len(missed) >= _OVERTAKEN:
             put_off.append(entry)
@@ -86,8 +89,13 @@ def resume(
         try:
             # The annotation goes first: without it, a replica that hasn't seen the window close stops restoring
             # the condition.
-            first = postponement.remove_gate if resource == PODS else postponement.remove_annotation
+            marker = postponement.remove_gate if resource == PODS else postponement.remove_annotation
+            first = partial(postponement.release, namespace=kube.namespace, now=kube.now(), remove_marker=marker)
             changed, rest = _remove(kube, resource, obj, first)
+            # Two installs that end together may each have left the marker to the other.
+            rest = rest and _remove(kube, resource, rest, first)[1]
+            if rest and postponement.holders(rest, kube.now()):
+                return
             if changed:
                 lifted.append(entry)
             elif first(obj):

@@ -12,7 +12,6 @@ from testbed.builders import images, objects
 from testbed.builders.custom_kinds import install_crd
 from testbed.servers.cluster import CRDS
 from testbed.servers.node.admin import PATIENCE, WEBHOOK, Admin, writer_pod
-from testbed.servers.node.cluster import Node
 from testbed.servers.node.helm import Shop
 from testbed.servers.node.registry import NAMESPACE, PORT, DeployedRegistry
 from testbed.servers.processes import run, wait_for
@@ -24,15 +23,9 @@ READ_ONLY = "lowtide.dev/read-only"
 MIB = 1 << 20
 
 
-@pytest.fixture(scope="module")
-def node(tmp_path_factory):
-    with Node(tmp_path_factory.mktemp("node")) as node:
-        node.kubectl("apply", "-f", CRDS)
-        yield node
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)
 def api(node):
+    node.kubectl("apply", "-f", CRDS)
     return node.api
 
 
@@ -111,12 +104,12 @@ def assert_resumes(api, image, pod):
 
 
 def maintenance(registry):
-    condition = objects.condition(registry.deployment, "Maintenance")
+    condition = objects.condition(registry.workload, "Maintenance")
     return condition.get("status"), condition.get("reason")
 
 
 def is_switched(registry):
-    return READ_ONLY in registry.deployment["metadata"].get("annotations", {})
+    return READ_ONLY in registry.workload["metadata"].get("annotations", {})
 
 
 def assert_collected(admin, registry, job, garbage):
@@ -298,14 +291,14 @@ def test_a_webhook_replica_is_lost_in_a_window(admin, node, api):
 def test_read_only_mode_collects_and_switches_back(admin, registry, garbage):
     admin.configure(mode="ReadOnly")
     admin.apply()
-    containers = registry.deployment["spec"]["template"]["spec"]["containers"]
+    containers = registry.workload["spec"]["template"]["spec"]["containers"]
 
     job = admin.start_run()
     admin.wait_in(job, lambda: is_switched(registry), "the switch to read-only")
 
     assert_collected(admin, registry, job, garbage)
     assert not is_switched(registry)
-    assert registry.deployment["spec"]["template"]["spec"]["containers"] == containers
+    assert registry.workload["spec"]["template"]["spec"]["containers"] == containers
 
 
 def test_the_webhook_makes_the_registry_writable_when_the_job_is_killed(admin, node, api, registry, garbage):

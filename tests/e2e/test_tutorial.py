@@ -9,19 +9,12 @@ import pytest
 from testbed import PROJECT
 from testbed.builders import images, objects
 from testbed.servers.node.admin import Admin
-from testbed.servers.node.cluster import Node
 from testbed.servers.node.registry import DeployedRegistry
 from testbed.servers.processes import run
 
 pytestmark = pytest.mark.timeout(900)
 MIB = 1 << 20
 BUILDS = [f"shop/web:build-{number}" for number in range(101, 111)]
-
-
-@pytest.fixture(scope="module")
-def node(tmp_path_factory):
-    with Node(tmp_path_factory.mktemp("node")) as node:
-        yield node
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """What to answer to an admission request: pure functions of the request, the window and the time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lowtide import names, postponement
@@ -44,10 +44,12 @@ ADMIT = Decision()
 
 
 class Scope:
-    """What the profiles have Lowtide postpone, and the namespace whose policies count."""
+    """What the profiles have Lowtide postpone, and the install's namespace."""
 
-    def __init__(self, profiles: Sequence[Profile], namespace: str | None = None) -> None:
+    def __init__(self, profiles: Sequence[Profile], namespace: str) -> None:
         self.namespace = namespace
+        # Whether a namespace has an install, which then checks its own policies.
+        self.has_install: Callable[[str], bool] = lambda namespace: False
         kinds: list[Kind] = [kind for profile in profiles for kind in profile.kinds]
         self.kinds = {kind.resource: kind.postpone for kind in kinds if kind.postpone}
         self.writers = writer_pods(profiles)
@@ -70,23 +72,24 @@ class Scope:
 
 def mutate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
     obj, action = request.get("object") or {}, _action(request)
-    if _probe(request):
+    if _probe(scope, request):
         return Decision([{"op": "add", "path": "/metadata/annotations", "value": {names.PROBE_ANNOTATION: "answered"}}])
     if rules := scope.rules_for(request):
         if action == "CREATE":
-            return _annotate(rules, obj, window, now)
+            return _annotate(scope, rules, obj, window, now)
         if action == "UPDATE status" and window.is_open(now):
             return _keep_condition(rules, obj, request["oldObject"], window, now)
     elif _is_pod(request) and action == "CREATE" and window.is_open(now):
         writer = scope.writer_of(obj)
         if writer and _can_gate(writer, obj):
-            return Decision(postponement.add_gate(obj), postponement.message(window))
+            patch = postponement.add_gate(obj) + postponement.add_claim(obj, scope.namespace, window)
+            return Decision(patch, postponement.message(window))
     return ADMIT
 
 
 def validate(scope: Scope, request: Object, window: Window, now: float) -> Decision:
     """Lowtide's own patches never come here: the webhook configuration exempts them."""
-    if state := _probe(request):
+    if state := _probe(scope, request):
         return Decision(message=f"This was a probe: {names.PROBE_ANNOTATION}={state}", code=FORBIDDEN)
     if _resource_name(request) == (POLICIES.group, POLICIES.plural):
         return _check_policy(scope, request["object"], request.get("oldObject"))
@@ -107,9 +110,11 @@ def _check_policy(scope: Scope, obj: Object, old: Object | None) -> Decision:
     """One that is already stored can always be suspended, or rid of a finalizer."""
     if old and _meaning(obj) in (_meaning(old), _meaning(old | {"spec": old["spec"] | {"suspend": True}})):
         return ADMIT
-    source = POLICIES.describe(obj)
-    if scope.namespace and obj["metadata"]["namespace"] != scope.namespace:
-        message = f"{source}: metadata.namespace must be {scope.namespace}, as runs read no policy elsewhere."
+    source, meta = POLICIES.describe(obj), obj["metadata"]
+    # One that is part of an install may come before the rest of it, as in a dry run of its first apply.
+    is_part = (meta.get("labels") or {}).get(names.PART_OF_LABEL) == "lowtide"
+    if not (meta["namespace"] == scope.namespace or is_part or scope.has_install(meta["namespace"])):
+        message = f"{source}: metadata.namespace must be {scope.namespace} or another install's, or no run reads it."
         return Decision(message=message, code=INVALID)
     try:
         policy = policy_of(obj, source)
@@ -125,19 +130,20 @@ def _meaning(policy: Object) -> Object:
     return {key: value for key, value in as_applied(policy).items() if key not in ("metadata", "status")}
 
 
-def _probe(request: Object) -> str | None:
-    """Of `lowtide doctor`. Only a dry run can be one, so it is no way around a window."""
-    if not (request.get("dryRun") and _is_pod(request) and _action(request) == "CREATE"):
+def _probe(scope: Scope, request: Object) -> str | None:
+    """Of `lowtide doctor` for this install. Only a dry run can be one, so it is no way around a window."""
+    is_ours = request.get("dryRun") and request.get("namespace") == scope.namespace
+    if not (is_ours and _is_pod(request) and _action(request) == "CREATE"):
         return None
     annotations: dict[str, str] = request["object"]["metadata"].get("annotations") or {}
     return annotations.get(names.PROBE_ANNOTATION)
 
 
-def _annotate(rules: Postponing, obj: Object, window: Window, now: float) -> Decision:
+def _annotate(scope: Scope, rules: Postponing, obj: Object, window: Window, now: float) -> Decision:
     if window.is_open(now) and rules.when(obj):
-        return Decision(postponement.add_annotation(obj, now), postponement.message(window))
+        return Decision(postponement.add_annotation(obj, scope.namespace, window, now), postponement.message(window))
     # A backup or a copy may bring the annotation along.
-    return Decision(postponement.remove_annotation(obj))
+    return Decision(postponement.release(obj, scope.namespace, now, postponement.remove_annotation))
 
 
 def _keep_condition(rules: Postponing, obj: Object, old: Object, window: Window, now: float) -> Decision:
@@ -159,7 +165,7 @@ def _keep_condition(rules: Postponing, obj: Object, old: Object, window: Window,
 def _lifted_mark(scope: Scope, request: Object, obj: Object, old: Object) -> str | None:
     if obj["metadata"].get("deletionTimestamp"):
         return None
-    if _is_pod(request) and postponement.is_gated(old):
+    if _is_pod(request) and postponement.is_gated(old) and scope.writer_of(old):
         if not postponement.is_gated(obj):
             return f"the scheduling gate {names.GATE}"
         # Without its labels the Pod would not come here again, and its gate could be lifted next.

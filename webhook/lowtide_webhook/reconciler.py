@@ -62,7 +62,11 @@ class Reconciler:
 
     def counts(self) -> dict[str, float]:
         """Of marked objects, by kind."""
-        return {resource.kind: len(mirror.objects()) for resource, mirror in self._marked.items()}
+        namespace, now = self._kube.namespace, self._lease.now()
+        return {
+            resource.kind: sum(not postponement.is_anothers(obj, namespace, now) for obj in mirror.objects())
+            for resource, mirror in self._marked.items()
+        }
 
     def _see(self, obj: Object) -> None:
         obj["metadata"].pop("managedFields", None)
@@ -73,7 +77,16 @@ class Reconciler:
 
     def _reconcile(self) -> list[str]:
         """One pass. Returns what went wrong."""
-        marked = [entry for resource in self._marked for entry in self._marked_of(resource)]
+        now = self._lease.now()
+        is_open = self._lease.window.is_open(now)
+        marked = [
+            (resource, obj)
+            for resource, mirror in self._marked.items()
+            for obj in mirror.objects()
+            # What another install has postponed must also wait for this one's window.
+            if not postponement.is_anothers(obj, self._kube.namespace, now)
+            or (is_open and (resource != PODS or self._scope.writer_of(obj)))
+        ]
         owners = list(self._owners)
         if not marked and not owners:
             self._announced, self._shown = set(), set()
@@ -104,11 +117,14 @@ class Reconciler:
         def attempt(work: Marked | Owner) -> None:
             try:
                 if isinstance(work, Owner):
-                    self._annotate_owner(work)
+                    self._annotate_owner(work, window)
                     self._owners.discard(work)
                     return
                 resource, obj = work
-                if resource == PODS:
+                is_held = postponement.is_gated(obj) if resource == PODS else postponement.annotation(obj) is not None
+                if is_held and (claim := postponement.add_claim(obj, self._kube.namespace, window)):
+                    self._patch(resource, obj, claim)
+                elif resource == PODS:
                     self._show_on_pod(obj, window)
                 else:
                     self._show_on_object(resource, obj, window)
@@ -124,13 +140,14 @@ class Reconciler:
             list(pool.map(attempt, [*owners, *(entries[key] for key in entries.keys() - self._shown)]))
         return problems
 
-    def _annotate_owner(self, owner: Owner) -> None:
+    def _annotate_owner(self, owner: Owner, window: Window) -> None:
         paths = (owner.resource.path(namespace, owner.name) for namespace in (owner.namespace, None))
         obj = next(filter(None, map(self._kube.find, paths)), None)
         if not obj or obj["metadata"]["uid"] != owner.uid or postponement.annotation(obj) is not None:
             return
         if not status.is_left_alone(self._scope.kinds[owner.resource], obj):
-            self._patch(owner.resource, obj, postponement.add_annotation(obj, self._lease.now()))
+            patch = postponement.add_annotation(obj, self._kube.namespace, window, self._lease.now())
+            self._patch(owner.resource, obj, patch)
 
     def _show_on_pod(self, pod: Object, window: Window) -> None:
         if self._announce(PODS, pod, window) and (owner := self._scope.owner_of(pod, pod["metadata"]["namespace"])):
@@ -141,9 +158,11 @@ class Reconciler:
         if postponement.annotation(obj) is None:
             # The condition came first, in place of a controller's report of our refusal.
             if not status.is_left_alone(rules, obj):
-                self._patch(resource, obj, postponement.add_annotation(obj, now))
+                self._patch(resource, obj, postponement.add_annotation(obj, self._kube.namespace, window, now))
             return
-        # The message changes when one window follows on another.
+        # The message changes when one window follows on another. Of two installs, only one may write it.
+        if min(postponement.holders(obj, now), default=self._kube.namespace) != self._kube.namespace:
+            return
         stored = status.stored_condition(obj) or status.new_condition(obj, window, now)
         wanted = status.postponed_status(rules, obj, {**stored, "message": postponement.message(window)}, stored=obj)
         if wanted != obj.get("status") and not status.is_left_alone(rules, obj):

@@ -31,8 +31,9 @@ _TRIES = 5
 
 
 class Registration:
-    def __init__(self, scope: Scope, address: Address) -> None:
-        self._scope, self._address = scope, address
+    def __init__(self, scope: Scope, address: Address, name: str) -> None:
+        """`name` is that of both configurations."""
+        self._scope, self._address, self._name = scope, address, name
         # The leaf being served, and its CA.
         self._served: dict[str, x509.Certificate] = {}
         # Kept in memory, so that a restart can only lengthen the wait.
@@ -57,7 +58,7 @@ class Registration:
 
     def _sync(self, kube: Kube) -> list[str]:
         # Read before the Secret, so that a replica with an outdated bundle loses the swap.
-        found = {resource: kube.find(resource.path(name=names.WEBHOOK_CONFIGURATION)) for resource in _ENTRIES}
+        found = {resource: kube.find(resource.path(name=self._name)) for resource in _ENTRIES}
         present = {resource: configuration for resource, configuration in found.items() if configuration}
         published = _published(present.values())
         self._note(published if present else self._published_since)
@@ -70,7 +71,7 @@ class Registration:
             _update(kube, resource, configuration, webhooks=filled)
         self._note(certificates.read_all(pems["ca.crt"]))
         self._serve(pems, _now(kube))
-        missing = [f"{resource.kind} {names.WEBHOOK_CONFIGURATION}" for resource in found if resource not in present]
+        missing = [f"{resource.kind} {self._name}" for resource in found if resource not in present]
         return [_missing(" and the ".join(missing))] if missing else []
 
     def _note(self, published: Iterable[x509.Certificate]) -> None:
@@ -134,4 +135,4 @@ def _pems(secret: Object) -> Pems:
 
 
 def _missing(what: str) -> str:
-    return f"Cannot find the {what}. Apply the manifests: kubectl apply -k manifests"
+    return f"Cannot find the {what}. Apply the install again."

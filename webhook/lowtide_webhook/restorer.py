@@ -1,7 +1,7 @@
-"""Gives the registry's Deployment back after a run that died.
+"""Gives the registry's workload back after a run that died.
 
-Safe on all replicas at once. The Lease is always read after the Deployment: a run takes the Lease before it touches
-the Deployment, so whatever a run without the Lease has left there is abandoned.
+Safe on all replicas at once. The Lease is always read after the workload: a run takes the Lease before it touches
+the workload, so whatever a run without the Lease has left there is abandoned.
 """
 
 import logging
@@ -25,18 +25,18 @@ class Restorer:
         self.loop = Loop("restorer", self._restore, lambda: lease.until_expiry(POLL_SECONDS))
 
     def _restore(self) -> list[str]:
-        deployment = self._workload.get()
-        holder = workload.read_only_holder(deployment)
+        stored = self._workload.get()
+        holder = workload.read_only_holder(stored)
         if holder is not None and holder != self._live_holder():
             if self._workload.make_writable(holder):
                 log.info(
                     "Made %s writable again, as %s no longer holds the Lease.", self._workload, holder or "its run"
                 )
-            deployment = self._workload.get()
-        if (workload.condition(deployment) or {}).get("status") == "True" and not self._live_holder():
+            stored = self._workload.get()
+        if (workload.condition(stored) or {}).get("status") == "True" and not self._live_holder():
             message = "The run stopped without a result. The next run recovers what it left."
             try:
-                self._workload.set_condition(False, INTERRUPTED, message, deployment["metadata"]["resourceVersion"])
+                self._workload.set_condition(False, INTERRUPTED, message, stored["metadata"]["resourceVersion"])
             except ApiError as error:
                 if error.status != 409:
                     raise

@@ -17,12 +17,16 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 from gunicorn.workers.ggevent import GeventWorker
 
+from lowtide import names
 from lowtide.config import load_config
 from lowtide.errors import ConfigError
 from lowtide.kube import CONNECT_SECONDS, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import load_profiles
+from lowtide.resources import CRON_JOBS
+from lowtide.watch import Mirror
 from lowtide_webhook.app import create_app
+from lowtide_webhook.crds import apply_crds
 from lowtide_webhook.decisions import Scope
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.loop import Loop
@@ -58,7 +62,8 @@ def serve(
     listener = _listen(*listen, "--listen")
     metrics_listener = _listen(*metrics_listen, "--metrics-listen") if metrics_listen else None
     read_window(kube)
-    registration = Registration(scope, Address(kube.namespace, url))
+    registration = Registration(scope, Address(kube.namespace, url), config.cluster_wide(names.WEBHOOK_CONFIGURATION))
+    apply_crds(kube)
     for problem in registration.sync(kube):
         if url:
             raise ConfigError(problem)
@@ -68,6 +73,10 @@ def serve(
     def start_worker() -> flask.Flask:
         # Connections made before the fork must not be shared.
         kube = Kube.connect(config.namespace, context)
+        installs = Mirror(kube, CRON_JOBS, fieldSelector=f"metadata.name={names.CRON_JOB}").start()
+        scope.has_install = lambda namespace: any(
+            job["metadata"]["namespace"] == namespace for job in installs.objects()
+        )
         lease = LeaseView(kube)
         reconciler = Reconciler(kube, profiles, scope, lease)
         lease.start(reconciler.wake, CONNECT_SECONDS)

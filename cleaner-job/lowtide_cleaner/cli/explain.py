@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,32 +9,28 @@ import click
 from lowtide.errors import ConfigError
 from lowtide.units import format_bytes
 from lowtide_cleaner.cli.invocation import Invocation, root_option, with_invocation
+from lowtide_cleaner.cli.previews import look, preview_options
 from lowtide_cleaner.explain.causes import Causes
 from lowtide_cleaner.explain.listing import Listing
 from lowtide_cleaner.explain.names import find, select
+from lowtide_cleaner.explain.removed import find_removed
 from lowtide_cleaner.explain.space import GROUPINGS, measure
-from lowtide_cleaner.gc.planner import Options
-from lowtide_cleaner.gc.preview import Preview, preview
-from lowtide_cleaner.gc.standalone import FixedRules, NoCluster
-from lowtide_cleaner.planning.rules import manage_nothing
-from lowtide_cleaner.report.explain import du_json, du_text, ls_json, ls_text, why_json, why_text
-from lowtide_cleaner.storage import Isolation, Storage
+from lowtide_cleaner.gc.outcome import command
+from lowtide_cleaner.gc.preview import Preview
+from lowtide_cleaner.report.explain import (
+    du_json,
+    du_text,
+    ls_json,
+    ls_text,
+    removed_json,
+    removed_text,
+    why_json,
+    why_text,
+)
 
 log = logging.getLogger(__name__)
 
 _repositories = click.argument("repositories", nargs=-1, metavar="[REPO]...")
-
-
-def _look(invocation: Invocation, root: Path | None) -> tuple[Preview, Storage]:
-    storage = invocation.storage_at(root)
-    if root:
-        options = Options.of(invocation.config.gc) if invocation.has_config else Options()
-        found = preview(storage, NoCluster(storage), FixedRules(manage_nothing), Isolation.STOPPED, options)
-        found.sees_cluster = False
-        return found, storage
-    from lowtide_cleaner.cli import wiring
-
-    return wiring.check_cluster(invocation), storage
 
 
 def _tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, Any]], text: Callable[[], str]) -> None:
@@ -53,34 +48,42 @@ def _tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, A
 
 @click.command()
 @click.argument("image")
+@preview_options
 @root_option
 @with_invocation
-def why(invocation: Invocation, image: str, root: Path | None) -> None:
-    """Say why an image stays or goes. Changes nothing.
+def why(invocation: Invocation, image: str, **where: Any) -> None:
+    """Say why an image stays or goes, or which run removed it. Changes nothing.
 
     IMAGE is REPO:TAG, REPO@DIGEST, a digest, or a repository for all its images. It may start with a host.
     """
-    found, _ = _look(invocation, root)
-    causes = Causes(found)
+    found, storage = look(invocation, **where)
+    causes, unknown = Causes(found), None
     try:
         answers = [causes.explain(name) for name in find(causes, image)]
     except ConfigError as error:
-        if not found.forecast.earlier:
-            raise
-        raise ConfigError(f"{error} If a run has removed it, `lowtide restore --list` may still show it.") from None
-    _tell(invocation, found, lambda: why_json(answers), lambda: why_text(answers))
+        answers, unknown = [], error
+    window = invocation.config.gc.undo_window if invocation.has_config else None
+    if not answers and (removed := find_removed(storage, image, window)):
+        _tell(invocation, found, lambda: removed_json(removed), lambda: removed_text(removed, command("restore")))
+    elif unknown and where["url"]:
+        raise ConfigError(f"{unknown} If a run has removed it, `lowtide job -- why` names that run.")
+    elif unknown:
+        raise unknown
+    else:
+        _tell(invocation, found, lambda: why_json(answers), lambda: why_text(answers))
 
 
 @click.command()
 @_repositories
+@preview_options
 @root_option
 @with_invocation
-def ls(invocation: Invocation, repositories: tuple[str, ...], root: Path | None) -> None:
+def ls(invocation: Invocation, repositories: tuple[str, ...], **where: Any) -> None:
     """List images, with their size and what a run would do. Changes nothing.
 
     REPO is a repository with all below it, or a glob.
     """
-    found, storage = _look(invocation, root)
+    found, storage = look(invocation, **where)
     chosen = select(found.inventory, repositories)
     images = [image for image in Listing(found, storage).images if image.repository in chosen]
     _tell(invocation, found, lambda: ls_json(images), lambda: ls_text(images))
@@ -89,14 +92,15 @@ def ls(invocation: Invocation, repositories: tuple[str, ...], root: Path | None)
 @click.command()
 @_repositories
 @click.option("--by", type=click.Choice(list(GROUPINGS)), default="repository", show_default=True, help="The rows.")
+@preview_options
 @root_option
 @with_invocation
-def du(invocation: Invocation, repositories: tuple[str, ...], by: str, root: Path | None) -> None:
+def du(invocation: Invocation, repositories: tuple[str, ...], by: str, **where: Any) -> None:
     """Show where the space is, unique and shared. Changes nothing.
 
     REPO is a repository with all below it, or a glob.
     """
-    found, storage = _look(invocation, root)
+    found, storage = look(invocation, **where)
     chosen = select(found.inventory, repositories)
     space = measure(Listing(found, storage), by, chosen)
     _tell(invocation, found, lambda: du_json(space), lambda: du_text(space))

@@ -1,18 +1,19 @@
 """`lowtide gc check`, `gc auto-cleanup` and `gc run`."""
 
-import json
 import logging
 import math
+import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from lowtide import defaults
 from lowtide.errors import EXIT_DAMAGE
-from lowtide.urls import registry_url
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, with_invocation, yes_option
+from lowtide_cleaner.cli.previews import look, preview_options, url_option
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.gc.planner import Options
 from lowtide_cleaner.gc.ports import Barrier
@@ -29,6 +30,9 @@ from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Storage, records
 from lowtide_cleaner.storage.filesystem import FilesystemStorage
 
+if TYPE_CHECKING:
+    from lowtide_cleaner.registry.cache import DescriptorCache
+
 log = logging.getLogger(__name__)
 
 _allow_no_repositories = click.option(
@@ -43,22 +47,12 @@ def gc() -> None:
 
 
 @gc.command()
-@click.option(
-    "--policy", "policies", type=Path, multiple=True, metavar="FILE", help="Plan as if these policies were applied."
-)
-# How `lowtide job` brings a workstation's policies along.
-@click.option("--policy-json", "sent", type=json.loads, multiple=True, hidden=True)
+@preview_options
 @click.option("--html", type=Path, metavar="FILE", help="Also write a page of where the space is; - for stdout.")
 @with_invocation
-def check(invocation: Invocation, policies: tuple[Path, ...], sent: tuple[object, ...], html: Path | None) -> None:
+def check(invocation: Invocation, policies: tuple[str, ...], url: str | None, html: Path | None) -> None:
     """Print what a run would remove. Changes nothing."""
-    from lowtide.policies import policies_in, read_policy_file
-    from lowtide_cleaner.cli import wiring
-
-    objects = [*sent, *(obj for path in policies for obj in read_policy_file(path))]
-    storage = invocation.storage
-    previewed = policies_in(invocation.kube.namespace, objects)
-    found = wiring.check_cluster(invocation, previewed, sum_by_kind=True)
+    found, storage = look(invocation, policies, url, plan=True)
     if html:
         from lowtide_cleaner.report.page import write_page
 
@@ -97,7 +91,7 @@ def auto_cleanup(
 @click.option("--root", type=Path, metavar="DIR", help="The registry's root directory, which holds docker/.")
 @click.option("--registry-config", type=Path, metavar="FILE", help="The registry's config file, in place of --root.")
 @click.option("--offline", is_flag=True, help="The registry is stopped: no canary and no settling.")
-@click.option("--registry-url", "url", metavar="URL", help="The address of the running registry.")
+@partial(url_option, help="The address of the running registry.")
 @click.option("--delete-untagged", is_flag=True, help="Also remove manifests that no tag leads to.")
 @click.option("--min-age", type=Duration(), help="Keep what is younger [default: 1h].")
 @click.option("--settle", type=Duration(), help="How long to wait for racing pushes [default: 30s].")
@@ -121,7 +115,7 @@ def run(
     """Collect without a cluster, in place of `registry garbage-collect`."""
     if offline == bool(url) and (url or not dry_run):
         raise click.UsageError("Give either --offline, if the registry is stopped, or --registry-url.")
-    storage = _storage(invocation, root, registry_config)
+    storage, cache = _storage(invocation, root, registry_config)
     options = Options.without_cluster(invocation.config.gc) if invocation.has_config else Options()
     options = replace(
         options,
@@ -137,7 +131,7 @@ def run(
         click.echo(plan_text(plan, forecast(storage, [], [], plan, options.undo_window, False)), err=True)
         confirm("Go ahead?")
 
-    barrier = _running(invocation, url) if url else StoppedRegistry()
+    barrier = _running(invocation, url, cache) if url else StoppedRegistry(cache)
     if dry_run:
         _show(invocation, preview(storage, usage, rules, barrier.isolation, options))
     outcome = Outcome()
@@ -146,28 +140,34 @@ def run(
         outcome.catching(),
     ):
         Run(storage, usage, rules, barrier, options, outcome, None if yes else ask).execute()
+    invocation.notify(outcome, "without a cluster")
     invocation.conclude(outcome)
 
 
-def _running(invocation: Invocation, url: str) -> Barrier:
+def _running(invocation: Invocation, url: str, cache: "DescriptorCache | None") -> Barrier:
     from lowtide_cleaner.registry.client import open_registry
 
-    try:
-        return RunningRegistry(open_registry(invocation.config.registry, registry_url(url)))
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--registry-url") from None
+    return RunningRegistry(replace(open_registry(invocation.config.registry, url), cache=cache))
 
 
-def _storage(invocation: Invocation, root: Path | None, registry_config: Path | None) -> Storage:
-    if root and not registry_config:
-        return FilesystemStorage(root)
-    if root or not (registry_config or invocation.has_config):
+def _storage(
+    invocation: Invocation, root: Path | None, registry_config: Path | None
+) -> "tuple[Storage, DescriptorCache | None]":
+    """With the registry's cache in Redis, which outlives even its stop."""
+    if root and not (registry_config or invocation.has_config):
+        return FilesystemStorage(root), None
+    if (root and registry_config) or not (root or registry_config or invocation.has_config):
         raise click.UsageError("Give either --root or --registry-config.")
-    from lowtide_cleaner.storage.opening import open_storage, storage_of_registry
+    from lowtide.documents import read_bytes
+    from lowtide_cleaner.registry.client import open_cache
+    from lowtide_cleaner.registry.settings import Settings
+    from lowtide_cleaner.storage.opening import open_storage
 
-    if registry_config:
-        return open_storage(storage_of_registry(registry_config), invocation.config.gc.lease_duration)
-    return invocation.storage
+    cache = open_cache(invocation.config.registry)
+    if not registry_config:
+        return invocation.storage_at(root), cache
+    settings = Settings.of(read_bytes(registry_config), str(registry_config), os.environ)
+    return open_storage(settings.storage(), invocation.config.gc.lease_duration), cache or settings.open_cache()
 
 
 def _show(invocation: Invocation, found: Preview) -> NoReturn:

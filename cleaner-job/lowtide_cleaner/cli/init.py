@@ -5,23 +5,28 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
 from lowtide import logs
-from lowtide.documents import MAX_DOCUMENT_BYTES
+from lowtide.config import Config
+from lowtide.documents import MAX_DOCUMENT_BYTES, validate
 from lowtide.errors import ConfigError
 from lowtide.kube import Kube
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.schedule import check_zone, next_run
-from lowtide.urls import registry_url
+from lowtide.workload import KINDS
 from lowtide_cleaner.cli.invocation import Invocation, pass_invocation
-from lowtide_cleaner.install import additions, overlay
-from lowtide_cleaner.install.discovery import read_cluster, survey
+from lowtide_cleaner.cli.previews import url_option
+from lowtide_cleaner.install import additions, helm, overlay
+from lowtide_cleaner.install.config import config_for, instance_for, refuse_to_replace
+from lowtide_cleaner.install.discovery import read_cluster, read_installs
 from lowtide_cleaner.install.folder import Folder
 from lowtide_cleaner.install.site import Options, Site
+from lowtide_cleaner.install.survey import survey
 
 _NAME = "[a-z0-9][-a-z0-9.]*"
 _SECRET_KEY = rf"{_NAME}(:[-.\w]+)?"
@@ -41,21 +46,29 @@ def _each(check: _Check) -> Callable[[click.Context, click.Parameter, tuple[str,
     return lambda ctx, param, values: tuple(check(ctx, param, value) for value in values)
 
 
-def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    try:
-        return None if value is None else registry_url(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _workload(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    """The kind may be spelt as for kubectl."""
+    if value is None:
+        return None
+    match = re.fullmatch(f"({_NAME})/([.A-Za-z]+)/({_NAME})", value)
+    spelling = match[2].lower().removesuffix(".apps") if match else ""
+    kind = {"deploy": "deployment", "sts": "statefulset"}.get(spelling, spelling.removesuffix("s"))
+    if not match or kind not in KINDS:
+        raise click.BadParameter("write it as NS/deployment/NAME or NS/statefulset/NAME.")
+    return f"{match[1]}/{kind}/{match[3]}"
 
 
 @click.command()
 @click.option(
+    "--workload", metavar="NS/KIND/NAME", callback=_workload, help="The registry's Deployment or StatefulSet."
+)
+@click.option(
     "--deployment",
-    required=True,
     metavar="NS/NAME",
     callback=_shaped(f"{_NAME}/{_NAME}", "registry/docker-registry"),
-    help="The registry's Deployment.",
+    help="Short for --workload NS/deployment/NAME.",
 )
+@click.option("--helm", "for_helm", is_flag=True, help="Write the Helm chart and its values, in place of an overlay.")
 @click.option("--schedule", metavar="CRON", help="When to clean, such as '0 4 * * *'. Without it, nothing runs.")
 @click.option("--time-zone", metavar="TZ", help="The schedule's time zone, such as Europe/Berlin.")
 @click.option("--profile", "profiles", metavar="NAME", multiple=True, help="A built-in profile [default: by CRDs].")
@@ -81,11 +94,19 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
     callback=_shaped(r"[a-zA-Z0-9][-a-zA-Z0-9.]*(:\d+)?(/[a-z0-9][-a-z0-9._]*)*/?", "registry.example.com/tools"),
     help="Where the images lowtide-job and lowtide-webhook are.",
 )
+@click.option(
+    "--image-pull-secret",
+    "image_pull_secrets",
+    metavar="NAME",
+    multiple=True,
+    callback=_each(_shaped(_NAME, "pull")),
+    help="A Secret to pull those images with, besides the registry's own.",
+)
 @click.option("-o", "--output", "folder", required=True, metavar="DIR", type=Path, help="The folder to write.")
 @click.option("--context", metavar="NAME", help="The kubeconfig context.")
 @click.option("--container", metavar="NAME", help="The registry's container, if that is unclear.")
 @click.option("--registry-config", type=click.File("rb"), metavar="FILE", help="A copy of the registry's config.")
-@click.option("--registry-url", metavar="URL", callback=_url, help="The registry's address [default: its Service].")
+@partial(url_option, name="registry_url", help="The registry's address [default: its Service].")
 @click.option(
     "--ca-secret",
     metavar="NAME[:KEY]",
@@ -102,56 +123,73 @@ def _url(ctx: click.Context, param: click.Parameter, value: str | None) -> str |
     "--credentials-secret",
     metavar="NAME[:KEY]",
     callback=_shaped(_SECRET_KEY, "lowtide-credentials"),
-    help="The Secret with a password that may pull [default key: password].",
+    help="An image pull Secret, or one with a password that may pull [default key: password].",
+)
+@click.option(
+    "--redis-secret",
+    metavar="NAME[:KEY]",
+    callback=_shaped(_SECRET_KEY, "redis:redis-password"),
+    help="The Secret with the password of the registry's Redis [default key: password].",
 )
 @click.option("--username", metavar="NAME", help="Whose password that is [default: the Secret's key username].")
 @click.option(
     "--user",
     metavar="UID[:GID]",
     callback=_shaped(r"\d{1,10}(:\d{1,10})?", "1000:1000"),
-    help="Who owns the registry's files [default: as in the Deployment].",
+    help="Who owns the registry's files [default: as in its Pod template].",
 )
 @pass_invocation
 def init(
     invocation: Invocation,
     /,
-    deployment: str,
+    workload: str | None,
+    deployment: str | None,
+    for_helm: bool,
     folder: Path,
     context: str | None,
     registry_config: BinaryIO | None,
     **flags: Any,
 ) -> None:
-    """Write an overlay that installs Lowtide beside a registry.
+    """Write an overlay, or Helm values, to install Lowtide beside a registry.
 
-    It changes nothing in the cluster. Apply the result with: kubectl apply -k DIR
+    It changes nothing in the cluster, and prints the command that does.
     """
-
+    if bool(workload) == bool(deployment):
+        raise click.UsageError("Name the registry by either --workload NS/KIND/NAME or --deployment NS/NAME.")
     given = registry_config.read(MAX_DOCUMENT_BYTES + 1) if registry_config else None
     if given and len(given) > MAX_DOCUMENT_BYTES:
         raise ConfigError("--registry-config is larger than the limit of 1 MiB. Check that it is the right file.")
-    namespace, name = deployment.split("/")
-    options = Options(namespace, name, registry_config=given, **flags)
+    namespace, kind, name = (workload or str(deployment).replace("/", "/deployment/")).split("/")
+    options = Options(namespace, kind, name, registry_config=given, **flags)
     _check(options)
-    target = Folder(folder)
-    earlier, earlier_text = target.config()
+    target, settings_file = Folder(folder), helm.VALUES if for_helm else overlay.CONFIG
+    settings = target.settings(settings_file)
+    earlier = (settings.get("config") or {}) if for_helm else settings
+    validate(Config, earlier, str(folder / settings_file))
     context = context or invocation.context
+
     kube = Kube.connect(namespace, context)
-    cluster = read_cluster(kube, namespace, name)
+    cluster = read_cluster(kube, options)
+    installs = read_installs(kube, cluster.cron_jobs)
+    refuse_to_replace(installs, options)
     site = survey(cluster, options)
-    config = additions.with_references(overlay.config_for(site, options, earlier), options, kube, cluster.lookup)
+    instance = namespace if for_helm else instance_for(installs, options, earlier)
+    config = additions.with_references(config_for(site, options, earlier, instance), options, kube, cluster.lookup)
     site = replace(site, additions=additions.needed_by(config, folder, kube))
-    text = earlier_text if config == earlier else overlay.config_text(config)
-    target.write(overlay.render(site, options, text, overlay.shipped_manifests(), _command_line()))
+    if for_helm:
+        target.write(helm.render(site, options, config, _command_line(), settings))
+    else:
+        target.write(overlay.render(site, options, config, _command_line(), installs.crds_would_be_pruned))
 
     found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}
     notes = _notes(site, options, config["profiles"] or [])
-    steps = _steps(options, folder, context)
+    steps = _steps(options, folder, context, for_helm)
     invocation.show(
         lambda: {"folder": str(folder), "config": config, "notes": notes, "nextSteps": steps},
         lambda: "\n\n".join(
             [
-                "\n".join(f"{heading + ':':<12}{logs.printable(line)}" for heading, line in found.items()),
+                "\n".join(f"{heading + ':':<11} {logs.printable(line)}" for heading, line in found.items()),
                 *notes,
                 f"Wrote {folder}. Next:\n" + "\n".join(f"  {step}" for step in steps),
             ]
@@ -178,7 +216,7 @@ def _notes(site: Site, options: Options, profiles: list[str]) -> list[str]:
 
     notes = [*site.notes, *site.additions.notes]
     if missing := [name for name in site.profiles if name not in profiles]:
-        notes.append(f"The cluster has kinds of {', '.join(missing)}, which `profiles` in config.yaml leaves out.")
+        notes.append(f"The cluster has kinds of {', '.join(missing)}, which `profiles` in the config leaves out.")
     if {profile.name for profile in load_profiles(builtin_names()) if not profile.repositories}.issuperset(profiles):
         notes.append(
             "No profile manages a repository, so every image stays until a policy selects it. "
@@ -189,11 +227,13 @@ def _notes(site: Site, options: Options, profiles: list[str]) -> list[str]:
     return notes
 
 
-def _steps(options: Options, folder: Path, context: str | None) -> list[str]:
+def _steps(options: Options, folder: Path, context: str | None, for_helm: bool) -> list[str]:
     where = ["--context", context] if context else []
     ours = ["lowtide", *where, "-n", options.namespace]
+    release = ["upgrade", "--install", "lowtide", str(folder / helm.CHART), "-f", str(folder / helm.VALUES)]
+    by_helm = ["helm", *(["--kube-context", context] if context else []), "-n", options.namespace, *release]
     steps = [
-        ["kubectl", *where, "apply", "-k", str(folder)],
+        by_helm if for_helm else ["kubectl", *where, "apply", "-k", str(folder)],
         ["kubectl", *where, "-n", options.namespace, "rollout", "status", "deployment/lowtide-webhook"],
         [*ours, "doctor"],
         [*ours, "job", "--", "gc", "check"],
@@ -202,11 +242,11 @@ def _steps(options: Options, folder: Path, context: str | None) -> list[str]:
 
 
 def _command_line() -> str:
-    """For the overlay's header, as an upgrade repeats it."""
+    """For the folder's header, as an upgrade repeats it."""
     ctx = click.get_current_context()
     words = ["lowtide", "init"]
     for param in ctx.command.params:
         if (value := ctx.params.get(str(param.name))) and param.name not in ("folder", "context"):
             for each in value if isinstance(value, tuple) else [value]:
-                words += [param.opts[0], str(getattr(each, "name", each))]
+                words += [param.opts[0]] if each is True else [param.opts[0], str(getattr(each, "name", each))]
     return shlex.join([*words, "-o", "."])

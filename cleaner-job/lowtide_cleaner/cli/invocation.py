@@ -107,9 +107,10 @@ class Invocation:
 
         return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
 
-    def storage_at(self, root: Path | None) -> Storage:
+    def storage_at(self, root: Path | None, options: str = "--root") -> Storage:
+        """`options` are those of the command that stand in for a config."""
         if not root and not self.has_config:
-            raise click.UsageError("Give --root or --config, or run this in the cluster with `lowtide job -- …`.")
+            raise click.UsageError(f"Give {options} or --config, or run this in the cluster with `lowtide job -- …`.")
         return FilesystemStorage(root) if root else self.storage
 
     def show(self, data: Callable[[], object], text: Callable[[], str]) -> None:
@@ -127,6 +128,12 @@ class Invocation:
         else:
             self.show(lambda: outcome_json(outcome), lambda: "" if outcome.error else outcome_text(outcome))
         sys.exit(outcome.exit_code)
+
+    def notify(self, outcome: Outcome, where: str) -> None:
+        if self.has_config and (url_file := self.config.notify.url_file):
+            from lowtide_cleaner.report.notification import notify
+
+            notify(url_file, where, outcome)
 
     def report(self, steps: Iterable[Step], well: str, if_skipped: str, if_failed: str) -> NoReturn:
         """Prints each step as it ends, and sums them up. The last two texts are followed by the steps' names."""

@@ -10,8 +10,11 @@ from pathlib import Path
 import click
 
 from lowtide.errors import LowtideError
+from lowtide.kube import ignoring
 from lowtide.policies import read_policy_file
+from lowtide.profiles import Profile, load_profiles
 from lowtide_cleaner.cli.invocation import Duration, Invocation, print_result, with_invocation
+from lowtide_cleaner.cluster.discovery import Discovery, served_profiles
 from lowtide_cleaner.operate.checks import CHECKS
 from lowtide_cleaner.operate.frames import Splitter
 from lowtide_cleaner.operate.one_off import START_SECONDS, OneOff
@@ -27,11 +30,17 @@ log = logging.getLogger(__name__)
 @with_invocation
 def status(invocation: Invocation) -> None:
     """Show the window, postponed work, recent runs and the next one."""
-    invocation.locate()
-    found = read_status(invocation.kube, invocation.cron_job, invocation.profiles)
+    # An app team may see the runs, but not the config.
+    with ignoring(403):
+        invocation.locate()
+    found = read_status(invocation.kube, invocation.cron_job, invocation.profiles or _likely_profiles(invocation))
     invocation.show(lambda: found, lambda: status_text(found))
     for problem in found["unread"]:
         log.warning("This is not the whole picture. %s", problem)
+
+
+def _likely_profiles(invocation: Invocation) -> list[Profile]:
+    return load_profiles(served_profiles(Discovery(invocation.kube)))
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -61,7 +70,7 @@ def _for_the_pod(args: Iterable[str]) -> Iterator[str]:
         elif not (value := value if equals else next(rest, "")):
             raise click.UsageError(f"Give {option} a FILE.")
         elif option == "--policy":
-            yield from (f"--policy-json={json.dumps(obj)}" for obj in read_policy_file(Path(value)))
+            yield from (f"--policy={json.dumps(obj)}" for obj in read_policy_file(Path(value)))
         elif value == "-":
             yield "--html=-"
         else:

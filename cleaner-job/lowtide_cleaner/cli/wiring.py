@@ -1,12 +1,19 @@
 """Which ports each command gets in a cluster. `gc.py` wires `gc run`, which has none."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from lowtide.policies import Policy
+from lowtide.config import Config
+from lowtide.kube import ApiError
+from lowtide.policies import Policy, policies_in
+from lowtide.profiles import load_profiles
+from lowtide.resources import Object
 from lowtide_cleaner.cli.invocation import Invocation
 from lowtide_cleaner.cluster.barrier import ClusterBarrier
+from lowtide_cleaner.cluster.cluster import Cluster
+from lowtide_cleaner.cluster.discovery import Discovery, served_profiles
 from lowtide_cleaner.cluster.rules import PolicyRules, ScheduledRules, UntaggedRules
 from lowtide_cleaner.cluster.usage import ClusterUsage
 from lowtide_cleaner.cluster.usage.identity import NOTHING_NEW, Accepted
@@ -18,21 +25,66 @@ from lowtide_cleaner.gc.ports import RuleSource
 from lowtide_cleaner.gc.preview import Preview, preview
 from lowtide_cleaner.gc.run import Run
 from lowtide_cleaner.kits.scheduled import prune_for_run
-from lowtide_cleaner.operate.install import check_namespace
+from lowtide_cleaner.operate.install import MayNotLook, NotInstalled, check_namespace
 from lowtide_cleaner.planning.selection import find
-from lowtide_cleaner.registry.client import open_registry
+from lowtide_cleaner.registry.client import open_reader, open_registry
 from lowtide_cleaner.runtime import interrupts
-from lowtide_cleaner.storage import Guard
+from lowtide_cleaner.storage import Guard, Storage
+from lowtide_cleaner.storage.api import ApiView
 
 MakeRules = Callable[[ClusterUsage, Guard], RuleSource]
 
 
 def check_cluster(invocation: Invocation, previewed: Sequence[Policy] = (), sum_by_kind: bool = False) -> Preview:
-    storage, cluster = invocation.storage, invocation.cluster
-    check_namespace(cluster.kube)
+    storage, cluster = invocation.storage, _own_cluster(invocation)
+    return _check(cluster, storage, Options.of(cluster.config.gc), previewed, sum_by_kind)
+
+
+def open_view(invocation: Invocation, url: str) -> ApiView:
+    return ApiView(open_reader(invocation.config.registry, url))
+
+
+def check_view(invocation: Invocation, view: ApiView, objects: Sequence[Object], sum_by_kind: bool) -> Preview:
+    """By the config or the install if there is one, and else as after a `lowtide init`."""
+    kube, namespace, notes = invocation.kube, None, []
+    if invocation.has_config:
+        cluster, namespace = _own_cluster(invocation), kube.namespace
+    else:
+        try:
+            invocation.locate()
+        except (NotInstalled, MayNotLook, ApiError) as error:
+            names = served_profiles(Discovery(kube))
+            cluster = Cluster(kube, Config(profiles=tuple(names)), load_profiles(names))
+            if invocation.namespace or not isinstance(error, NotInstalled):
+                notes.append(f"This goes by no install's settings. {error}")
+        else:
+            config, namespace = invocation.config, kube.namespace
+            notes.append(
+                f"This goes by the policies of the install in {namespace}, which cleans {config.registry.url}."
+            )
+            if others := [other.name for other in config.references.clusters]:
+                notes.append(f"Only the install's own Jobs can see what is in use in {', '.join(others)}.")
+            references = config.references.model_copy(update={"clusters": ()})
+            cluster = Cluster(kube, config.model_copy(update={"references": references}), invocation.profiles)
+    options = replace(Options.of(cluster.config.gc), undo_window=None)
+    found = _check(cluster, view, options, policies_in(namespace, objects), sum_by_kind)
+    if not found.policies and not any(profile.repositories for profile in cluster.profiles):
+        notes.append("No policy or profile applies, so every image stays. Try a policy by --policy FILE.")
+    found.warnings += notes
+    return found
+
+
+def _own_cluster(invocation: Invocation) -> Cluster:
+    check_namespace(invocation.kube)
+    return invocation.cluster
+
+
+def _check(
+    cluster: Cluster, storage: Storage, options: Options, previewed: Sequence[Policy], sum_by_kind: bool
+) -> Preview:
     usage = ClusterUsage(cluster, storage)
     rules, other_cluster = PolicyRules(cluster, storage, usage, previewed), usage.identity.refusal()
-    found = preview(storage, usage, rules, cluster.isolation, Options.of(cluster.config.gc))
+    found = preview(storage, usage, rules, cluster.isolation, options)
     found.policies = list(rules.retention.tallies.values())
     found.warn_of(other_cluster)
     found.warn_of(rules.doubt(found.plan))
@@ -61,7 +113,7 @@ def delete_untagged(invocation: Invocation) -> Outcome:
 
 def preview_deletion(invocation: Invocation, deletion: Deletion, as_if_unused: bool = False) -> Preview:
     """Raises most of what the run would. With `as_if_unused`, also what it would once the images' users are gone."""
-    cluster, storage = invocation.cluster, invocation.storage
+    cluster, storage = _own_cluster(invocation), invocation.storage
     usage = ClusterUsage(cluster, storage)
     usage.identify()
     rules = NamedImages(deletion, storage, usage, cluster.profiles)
@@ -85,19 +137,18 @@ def _options_to_delete(invocation: Invocation, deletion: Deletion) -> Options:
 def _run(
     invocation: Invocation, rules: MakeRules, options: Options, accepted: Accepted = NOTHING_NEW, selective: bool = True
 ) -> Outcome:
-    storage, registry, outcome = invocation.storage, open_registry(invocation.config.registry), Outcome()
-    usage = ClusterUsage(invocation.cluster, storage, accepted, follows=True)
-    barrier = ClusterBarrier(invocation.cluster, registry, usage.active_writers, outcome, selective)
-    run = Run(storage, usage, rules(usage, barrier.guard), barrier, options, outcome)
-    with interrupts.armed(invocation.config.gc.timeout):
-        try:
-            with outcome.catching():
-                check_namespace(invocation.kube)
-                barrier.acquire()
-                run.execute()
-                interrupts.disarm()
-        finally:
+    outcome, where = Outcome(), f"in the namespace {invocation.kube.namespace}"
+    try:
+        with interrupts.armed(invocation.config.gc.timeout), ExitStack() as ending, outcome.catching():
+            storage, registry = invocation.storage, open_registry(invocation.config.registry)
+            usage = ClusterUsage(invocation.cluster, storage, accepted, follows=True)
+            barrier = ClusterBarrier(invocation.cluster, registry, usage.active_writers, outcome, selective)
+            for end in (barrier.close, usage.close, interrupts.disarm):
+                ending.callback(end)
+            check_namespace(invocation.kube)
+            barrier.acquire()
+            Run(storage, usage, rules(usage, barrier.guard), barrier, options, outcome).execute()
             interrupts.disarm()
-            usage.close()
-            barrier.close()
+    finally:
+        invocation.notify(outcome, where)
     return outcome

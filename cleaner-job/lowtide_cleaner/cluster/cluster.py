@@ -29,7 +29,9 @@ class Cluster:
 
     @property
     def isolation(self) -> Isolation:
-        return Isolation.READ_ONLY if self.config.gc.mode == "ReadOnly" else Isolation.ONLINE
+        """Even a pull can put an entry back into Redis, so a run must then look again as if pushes had raced it."""
+        is_read_only = self.config.gc.mode == "ReadOnly" and not self.config.registry.redis
+        return Isolation.READ_ONLY if is_read_only else Isolation.ONLINE
 
     def other_collector(self) -> Refused | None:
         for profile in self.profiles:

@@ -5,6 +5,7 @@ from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 from lowtide.kube import ApiError, Kube, in_background
+from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CORE_WORKLOADS, Object, Resource
 
 
@@ -85,6 +86,12 @@ class Discovery:
     def _entries(self, version: str) -> dict[str, Object]:
         listing = self._get(_path_of(version)) or {}
         return {entry["name"]: entry for entry in listing.get("resources") or ()}
+
+
+def served_profiles(served: Discovery) -> list[str]:
+    """The built-in profiles of which the cluster serves any kind."""
+    profiles = load_profiles(builtin_names())
+    return [profile.name for profile in profiles if any(served.version_of(kind.resource) for kind in profile.kinds)]
 
 
 def _path_of(version: str) -> str:

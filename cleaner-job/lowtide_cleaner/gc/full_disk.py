@@ -10,13 +10,19 @@ from lowtide_cleaner.model.layout import TAG, UPLOAD, Item
 from lowtide_cleaner.planning import rescue
 from lowtide_cleaner.planning.plan import Plan
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.storage import Catalog, Files, survey
+from lowtide_cleaner.storage import Catalog, Files, Storage, survey
 from lowtide_cleaner.storage.room import LEAST, Room
 
 # The next run takes its lock before it measures the room, so the least would not do.
 _ASKED = Room(2 * LEAST.bytes, 2 * LEAST.inodes)
 # In the compressed journal and in the quarantine's folder together, with a margin.
 _BYTES_PER_ITEM = 100
+
+
+def is_full(storage: Storage) -> bool:
+    """As `df` would say."""
+    capacity = storage.capacity()
+    return bool(capacity and (capacity.available * 99 < capacity.used or not storage.room().is_plenty()))
 
 
 def abandoned_uploads(storage: Catalog, cutoff: int) -> Plan:

@@ -14,8 +14,13 @@ from lowtide_cleaner.quarantine.quarantines import Ledger
 from lowtide_cleaner.storage import Capacity
 
 
+def command(words: str) -> str:
+    """As its user would type it."""
+    return f"lowtide job -- {words}" if logs.in_pod() else f"lowtide {words}"
+
+
 def purge_command() -> str:
-    return "`lowtide job -- purge --yes`" if logs.in_pod() else "`lowtide purge`"
+    return f"`{command('purge --yes' if logs.in_pod() else 'purge')}`"
 
 
 def _new_name() -> str:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lowtide.errors import Refused
 from lowtide.window import Phase
@@ -18,6 +18,9 @@ from lowtide_cleaner.planning.references.stored import Tags
 from lowtide_cleaner.planning.rules import Rules
 from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Isolation, Storage
+
+if TYPE_CHECKING:
+    from lowtide_cleaner.registry.cache import DescriptorCache
 
 
 class UsageSource(ABC):
@@ -82,6 +85,8 @@ class Barrier(ABC):
     """How writers are kept off."""
 
     isolation: Isolation
+    # One that outlives the registry's restarts, so that the run must take out of it what it removes.
+    cache: "DescriptorCache | None" = None
 
     def check_alone(self) -> None:
         """Refuses if another collector is at work, or a registry that must be read-only takes writes."""
@@ -92,6 +97,18 @@ class Barrier(ABC):
     def window(self, until_purge: bool) -> AbstractContextManager[OpenWindow]:
         """Opens once nobody is known to be writing. Once it has closed, the registry sees what has moved."""
         return nullcontext(OpenWindow())
+
+    def can_stop(self) -> bool:
+        """Whether `stopped` works."""
+        return False
+
+    def is_down(self) -> bool:
+        """Whether a registry that should answer does not."""
+        return False
+
+    def stopped(self) -> AbstractContextManager[bool]:
+        """For a full disk: a window in which no registry runs. It gives whether one ran until now."""
+        return nullcontext(False)
 
     def enter(self, phase: Phase) -> None:
         """Tells others of the phase."""

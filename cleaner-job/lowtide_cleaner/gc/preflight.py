@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest
 from lowtide_cleaner.model import layout
-from lowtide_cleaner.model.layout import LAYER
+from lowtide_cleaner.model.layout import BLOB, LAYER, Item
 from lowtide_cleaner.storage import Files, Storage
 
 if TYPE_CHECKING:
@@ -48,14 +48,23 @@ def check_registry(
             f"The registry at {registry.url} does not see a blob written to {storage.location}. "
             "Point the URL and the storage at the same registry.",
         )
+    if registry.cache:
+        registry.cache.forget([Item(LAYER, REPOSITORY, digest, 0), Item(BLOB, "", digest, 0)])
     if not any(replica.has_blob(REPOSITORY, digest) for replica in replicas):
         return ""
+    if registry.cache:
+        raise Refused(
+            Reason.REGISTRY_CACHES,
+            f"The registry at {registry.url} remembers a deleted blob that is out of {registry.cache}, so that is not "
+            "its cache. Correct registry.redis and its db, or take it out if the cache is in memory.",
+        )
     if not may_cache:
         raise Refused(
             Reason.REGISTRY_CACHES,
             f"The registry at {registry.url} caches blob descriptors, so after a sweep it would accept pushes that "
             "lack their layers. Remove storage.cache.blobdescriptor from its config (or set "
-            f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it.{other_fix}',
+            f'REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=""), and restart it. If the cache is in Redis, set '
+            f"registry.redis.{other_fix}",
         )
     return digest
 

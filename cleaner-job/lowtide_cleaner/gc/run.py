@@ -17,11 +17,12 @@ from lowtide_cleaner.gc.preflight import remove_canaries
 from lowtide_cleaner.gc.sweep import Sweep
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.planning import brake
-from lowtide_cleaner.planning.plan import Plan
+from lowtide_cleaner.planning.plan import Candidate, Plan
 from lowtide_cleaner.quarantine import expiry
 from lowtide_cleaner.quarantine.journal import Journal, quarantine_folder
 from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Quarantines
+from lowtide_cleaner.quarantine.removals import RemovalLog
 from lowtide_cleaner.runtime import interrupts
 from lowtide_cleaner.storage import Isolation, Storage
 from lowtide_cleaner.storage.room import NO_ROOM
@@ -49,6 +50,7 @@ class Run:
         self._storage, self._usage, self._rules, self._barrier = storage, usage, rules, barrier
         self._options, self._outcome, self._confirm = options, outcome, confirm
         self._precautions, self._has_made_room = storage.precautions(barrier.isolation), False
+        self._removals = RemovalLog(storage, outcome.run, options.by)
 
     def execute(self) -> None:
         try:
@@ -71,8 +73,8 @@ class Run:
         self._quarantines.recover()
         self._usage.identify()
         barrier.check_alone()
-        fits_journal = self._make_room(now)
-        barrier.preflight(storage)
+        if fits_journal := self._make_room(now):
+            barrier.preflight(storage)
 
         # Plan. Earlier runs' quarantines are freed only afterwards, so that a refused plan frees nothing.
         planned = self._approved_plan(now)
@@ -82,7 +84,7 @@ class Run:
             self._free_due(planned)
 
         if not fits_journal and planned.plan.items:
-            self._delete_without_journal(planned)
+            self._delete_without_journal(planned, now)
         elif not (plan := self._part_that_fits(planned)).items:
             storage.tidy([], plan.emptied, self._guard)
         else:
@@ -101,6 +103,7 @@ class Run:
                 self._commit(sweep, plan)
                 barrier.enter(Phase.PURGING)
                 self._quarantines.take_over(sweep.journal)
+        self._removals.finish(now / 1e9)
         storage.housekeep(options.cutoff(now), self._guard)
         self._rules.finish()
 
@@ -109,17 +112,19 @@ class Run:
         self._barrier.guard()
 
     def _make_room(self, now: int) -> bool:
-        """Whether a journal fits. A run that nothing races can do without, unless something is to be held.
+        """Whether to go by a journal. While the registry is stopped a run can do without, unless it is to hold.
 
         It comes before the preflight, as a full disk causes refusals of its own, such as by a registry that crashes.
         """
-        storage, outcome = self._storage, self._outcome
+        storage, barrier, outcome = self._storage, self._barrier, self._outcome
         if self._quarantines.is_in_the_way():
             self._free_due(self._read_and_bring_back(now))
+        holds = self._options.undo_window not in (None, 0, defaults.AUTO) or self._quarantines.journals
+        if not holds and full_disk.is_full(storage) and barrier.is_down() and barrier.can_stop():
+            return False
         if not storage.room().is_nearly_full():
             return True
-        holds = self._options.undo_window not in (None, 0, defaults.AUTO) or self._quarantines.journals
-        if self._barrier.isolation is Isolation.STOPPED and not holds:
+        if not holds and (barrier.isolation is Isolation.STOPPED or (self._has_made_room and barrier.can_stop())):
             return False
         if self._has_made_room:
             raise full_disk.storage_full(storage, outcome.freed, outcome.held)
@@ -164,16 +169,24 @@ class Run:
         self._outcome.partial = plan is not planned.plan
         return plan
 
-    def _delete_without_journal(self, planned: Planned) -> None:
+    def _delete_without_journal(self, planned: Planned, now: int) -> None:
         """Wherever it stops, only garbage has gone, and the next run finds the rest."""
-        storage, outcome, plan = self._storage, self._outcome, planned.plan
-        outcome.damage += check_before_purge(storage, planned.inventory, planned.usage, plan.items)
-        log.info("The storage is full and the registry is stopped. Deleting without a journal")
-        freed, damage = storage.delete_at_once(plan.items, self._guard)
-        outcome.freed += freed
-        outcome.damage += damage
-        outcome.removed += [image for image in plan.candidates if not storage.exists(layout.file_of(*image.key))]
-        storage.tidy(plan.items, plan.emptied, self._guard)
+        storage, outcome = self._storage, self._outcome
+        with self._barrier.stopped() as was_running:
+            if was_running:
+                planned.inventory.drop_listing()
+                planned = self._approved_plan(now)
+            plan = planned.plan
+            outcome.damage += check_before_purge(storage, planned.inventory, planned.usage, plan.items)
+            if self._barrier.cache:
+                self._barrier.cache.forget(plan.items)
+            log.warning("The storage is full, so this run deletes without a journal, and can't be undone")
+            freed, damage = storage.delete_at_once(plan.items, self._guard)
+            outcome.freed += freed
+            outcome.damage += damage
+            outcome.removed += [each for each in plan.candidates if not storage.exists(layout.file_of(*each.key))]
+            storage.tidy(plan.items, plan.emptied, self._guard)
+        self._removals.note(outcome.removed, planned.inventory, storage.now() / 1e9)
 
     @contextmanager
     def _journaled(self, planned: Planned, plan: Plan) -> Iterator[Sweep]:
@@ -204,15 +217,20 @@ class Run:
             journal.write()
 
     def _commit(self, sweep: Sweep, plan: Plan) -> None:
+        def going() -> list[Candidate]:
+            keys = {plan.items[number].key for number in sweep.to_delete}
+            return [candidate for candidate in plan.candidates if candidate.key in keys]
+
+        # Before the commit, so that no kill leaves an image gone without a word. A roll-back takes it back.
+        self._removals.note(going(), sweep.inventory, self._storage.now() / 1e9)
         sweep.catch_up()
         self._guard()
         interrupts.disarm()
         sweep.commit(expiry.length_of(self._options.undo_window))
         known = {damage.path for damage in self._outcome.damage}
         self._outcome.damage += [damage for damage in sweep.damage if damage.path not in known]
-        gone = {plan.items[number].key for number in sweep.to_delete}
-        for candidate in plan.candidates:
-            (self._outcome.removed if candidate.key in gone else self._outcome.spared).append(candidate)
+        self._outcome.removed += (gone := going())
+        self._outcome.spared += sorted(set(plan.candidates) - set(gone), key=lambda candidate: candidate.name)
 
     def _roll_back(self, journal: Journal) -> None:
         """Rolling back needs only the storage lock."""

@@ -13,6 +13,7 @@ from lowtide_cleaner.planning.usage import Usage
 from lowtide_cleaner.storage import Files, Isolation, Storage, records
 
 if TYPE_CHECKING:
+    from lowtide_cleaner.registry.cache import DescriptorCache
     from lowtide_cleaner.registry.client import Registry
 
 
@@ -45,6 +46,9 @@ class FixedRules(RuleSource):
 class StoppedRegistry(Barrier):
     isolation = Isolation.STOPPED
 
+    def __init__(self, cache: "DescriptorCache | None" = None) -> None:
+        self.cache = cache
+
 
 class RunningRegistry(Barrier):
     """Nothing keeps writers off, so only settling protects their pushes."""
@@ -52,7 +56,7 @@ class RunningRegistry(Barrier):
     isolation = Isolation.ONLINE
 
     def __init__(self, registry: "Registry") -> None:
-        self._registry = registry
+        self._registry, self.cache = registry, registry.cache
 
     def preflight(self, storage: Storage) -> None:
         check_registry(storage, self._registry)

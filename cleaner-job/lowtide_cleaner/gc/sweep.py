@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _EARLY_RESCAN_SECONDS = 2.0
 # A cluster that keeps naming new images must not hold the commit off for ever.
 _CATCH_UPS = 3
+_SETTLES = 4
 # While it settles, an image that comes into use is put back this soon.
 _POLL_SECONDS = 0.5
 
@@ -45,7 +46,7 @@ class Sweep:
         self._guard, self._lock_guard = guard, lock_guard
         self._racing = self._storage.precautions(barrier.isolation).racing
         # The store as last seen, with the quarantine put back, and the items that it shows as they were planned.
-        self._inventory, self._unchanged = planned.inventory, set(range(len(journal.items)))
+        self.inventory, self._unchanged = planned.inventory, set(range(len(journal.items)))
         self.usage = planned.rules.heeded(planned.usage)
         # The version of the usage that `to_delete` was last compared with.
         self._usage_version = self.usage.version
@@ -62,9 +63,9 @@ class Sweep:
     def move(self, window: OpenWindow, stale: bool) -> None:
         """`stale` says that much time has passed since the plan."""
         if (window.waited or stale) and self._barrier.isolation is not Isolation.STOPPED:
-            self._inventory.drop_listing()
-            self._inventory = survey.survey(self._storage, self._inventory)
-            self._unchanged = rescue.unchanged_in_place(self._inventory, self._items())
+            self.inventory.drop_listing()
+            self.inventory = survey.survey(self._storage, self.inventory)
+            self._unchanged = rescue.unchanged_in_place(self.inventory, self._items())
             self._usage_version = -1
         if self._usage_has_grown():
             self.to_delete -= self._needed()
@@ -73,24 +74,27 @@ class Sweep:
             self.to_delete, damage = self._quarantine.move_in(items, self._guard, advance)
         self.damage += damage
         self._moved_all = len(self.to_delete) == len(items)
+        self._forget()
         window.moved_cached = any(items[number].kind not in (TAG, UPLOAD) for number in self.to_delete)
 
     def settle(self, seconds: float) -> None:
-        """Waits for the requests that were under way during the move."""
-        end, shown = time.monotonic() + seconds, 0
+        """Waits for the requests that were under way during the move.
+
+        One of those may have put an entry back into the cache, and a later push may have relied on that.
+        """
         self._barrier.enter(Phase.SETTLING)
         if not self._racing:
             return
-        log.info("Waiting %s for pushes that raced the move", format_duration(seconds))
-        if seconds >= _EARLY_RESCAN_SECONDS:
+        for _ in range(_SETTLES):
+            self._wait(seconds)
+            if not self._forget():
+                return
             self._rescan()
-        with progress("Settling, seconds", round(seconds)) as advance:
-            while (left := end - time.monotonic()) > 0:
-                self._guard()
-                advance((passed := round(seconds - left)) - shown)
-                shown = passed
-                time.sleep(min(left, _POLL_SECONDS))
-                self._follow_usage()
+        raise Refused(
+            Reason.REGISTRY_CACHES,
+            f"Entries of removed blobs keep coming back into {self._barrier.cache}. "
+            "Check that no other registry uses that database, and run again.",
+        )
 
     def recheck(self) -> None:
         """Reads the cluster and then the store again, puts back what they need, and makes the last check."""
@@ -104,7 +108,7 @@ class Sweep:
             self.to_delete -= staying
             self._rescan()
         self._follow_usage()
-        self.damage += check_before_purge(self._storage, self._inventory, self.usage, self._items().values())
+        self.damage += check_before_purge(self._storage, self.inventory, self.usage, self._items().values())
 
     def catch_up(self) -> None:
         """With what came into use during the checks."""
@@ -115,6 +119,22 @@ class Sweep:
         now = self._storage.now() / 1e9
         self._quarantine.sync()
         self.journal.write_commit(Commit(now, now + hold_seconds))
+
+    def _forget(self) -> int:
+        return self._barrier.cache.forget(self._items().values()) if self._barrier.cache else 0
+
+    def _wait(self, seconds: float) -> None:
+        end, shown = time.monotonic() + seconds, 0
+        log.info("Waiting %s for pushes that raced the move", format_duration(seconds))
+        if seconds >= _EARLY_RESCAN_SECONDS:
+            self._rescan()
+        with progress("Settling, seconds", round(seconds)) as advance:
+            while (left := end - time.monotonic()) > 0:
+                self._guard()
+                advance((passed := round(seconds - left)) - shown)
+                shown = passed
+                time.sleep(min(left, _POLL_SECONDS))
+                self._follow_usage()
 
     def _items(self) -> dict[int, Item]:
         return self.journal.select(self.to_delete)
@@ -133,9 +153,9 @@ class Sweep:
 
     def _rescan(self) -> None:
         """Reads the store afresh, and puts back what it needs."""
-        items, before = self._items(), self._inventory
+        items, before = self._items(), self.inventory
         before.drop_listing()
-        self._inventory = inventory = survey.scan(self._storage)
+        self.inventory = inventory = survey.scan(self._storage)
         if not inventory.repositories and before.repositories.keys() - set(self.journal.emptied):
             raise Refused(
                 Reason.NO_REPOSITORIES, "The storage's repositories have vanished. Check that it is all there."
@@ -156,9 +176,9 @@ class Sweep:
     def _needed(self) -> set[int]:
         usage = self.usage
         self._usage_version = usage.version
-        survey.read_named_blobs(self._inventory, usage.digests, self._read_blobs)
+        survey.read_named_blobs(self.inventory, usage.digests, self._read_blobs)
         items = self._items()
-        return rescue.needed_after_all(self._inventory, usage, items, self._unchanged & self.to_delete)
+        return rescue.needed_after_all(self.inventory, usage, items, self._unchanged & self.to_delete)
 
     def _read_blobs(self, digests: Collection[str], limit: int) -> Iterator[tuple[str, bytes | OSError]]:
         """From the registry's tree, or else from the quarantine."""

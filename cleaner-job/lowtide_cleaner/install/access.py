@@ -1,6 +1,7 @@
 """How the cleaner talks to the registry: the URL, and the CA and credentials, which stay in their Secrets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from cryptography import x509
@@ -8,10 +9,12 @@ from cryptography import x509
 from lowtide.errors import ConfigError
 from lowtide.resources import Object
 from lowtide_cleaner.install.container import Container, Key
-from lowtide_cleaner.install.settings import Settings
 from lowtide_cleaner.install.site import Options, Part
+from lowtide_cleaner.registry import credentials
+from lowtide_cleaner.registry.settings import Settings
 
 _FOLDER = "/etc/lowtide-registry"
+_DOCKER_CONFIG = ".dockerconfigjson"
 
 
 def access_parts(
@@ -39,7 +42,7 @@ def access_parts(
             "The registry's certificate is in no Secret or ConfigMap. Give its CA by --ca-secret NAME[:KEY]."
         )
     if options.credentials_secret or options.username or set(settings.choices("auth")) - {"none"}:
-        parts.append(_credentials(container, settings, options))
+        parts.append(_credentials(container, settings, options, url))
     return parts
 
 
@@ -52,8 +55,8 @@ def _url(
     names: list[str] | None,
 ) -> str:
     listening = str(settings.get("http", "addr") or ":5000").rpartition(":")[2]
-    # The Deployment's namesake first, and headless Services last.
-    ranked = sorted(services, key=lambda s: (_headless(s), s["metadata"]["name"] != options.deployment))
+    # The workload's namesake first, and headless Services last.
+    ranked = sorted(services, key=lambda s: (_headless(s), s["metadata"]["name"] != options.name))
     addresses = [address for service in ranked for address in _addresses(service, container, labels, listening)]
     if not addresses:
         raise ConfigError(
@@ -119,12 +122,20 @@ def _ca(container: Container, key: Key) -> Part:
     return _mounting(("CA", str(key)), "ca", {"caFile": (key, "ca.crt")})
 
 
-def _credentials(container: Container, settings: Settings, options: Options) -> Part:
+def _credentials(container: Container, settings: Settings, options: Options, url: str) -> Part:
     htpasswd = container.source_of(str(path)) if (path := settings.get("auth", "htpasswd", "path")) else None
     if options.credentials_secret:
         name, _, key = options.credentials_secret.partition(":")
-        password = Key("Secret", name, key or "password")
-        container.read(password)
+        is_pull_secret = _DOCKER_CONFIG in (container.lookup("Secret", name) or {})
+        password = Key("Secret", name, key or (_DOCKER_CONFIG if is_pull_secret else "password"))
+        data = container.read(password)
+        if password.key == _DOCKER_CONFIG:
+            credentials.in_secret(data, url, f"The {password}")
+            return _mounting(
+                ("Password", str(password)), "credentials", {"dockerConfigFile": (password, "config.json")}
+            )
+    elif account := _dvcr_account(container, settings):
+        password, options = account[1], replace(options, username=account[0])
     else:
         password = _password_beside(container, htpasswd, settings)
     files, username = {"passwordFile": (password, "password")}, options.username
@@ -138,6 +149,13 @@ def _credentials(container: Container, settings: Settings, options: Options) -> 
     return part._replace(config=({"username": username} if username else {}) | part.config)
 
 
+def _dvcr_account(container: Container, settings: Settings) -> tuple[str, Key] | None:
+    """Its admin, as ReadOnly mode must try a push, which its puller may not."""
+    path = settings.get("auth", "dvcr-k8s", "adminpasswordfile")
+    key = container.source_of(str(path)) if path else None
+    return (str(settings.get("auth", "dvcr-k8s", "adminusername") or "admin"), key) if key else None
+
+
 def _password_beside(container: Container, htpasswd: Key | None, settings: Settings) -> Key:
     """Some installs keep the password itself in the Secret that has its hash."""
     if htpasswd and htpasswd.kind == "Secret":
@@ -147,7 +165,8 @@ def _password_beside(container: Container, htpasswd: Key | None, settings: Setti
     raise ConfigError(
         f"Lowtide needs an account that may pull (auth: {', '.join(settings.choices('auth')) or 'none'}). In the "
         "registry's namespace, run `kubectl create secret generic lowtide-credentials --from-literal=username=NAME "
-        "--from-file=password=FILE`, and then give --credentials-secret lowtide-credentials."
+        "--from-file=password=FILE`, and then give --credentials-secret lowtide-credentials. An image pull Secret "
+        "serves too."
     )
 
 

@@ -12,8 +12,8 @@ from lowtide.resources import SECRETS, Object
 from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.sources import ignored_by
 from lowtide_cleaner.cluster.usage.unread import reading_rules
+from lowtide_cleaner.install.config import PROFILE_FILES
 from lowtide_cleaner.install.container import Lookup
-from lowtide_cleaner.install.overlay import CONFIG, PROFILE_FILES, UNINSTALL
 from lowtide_cleaner.install.roles import rules_of, shipped_kinds
 from lowtide_cleaner.install.site import Additions, Options, Part
 from lowtide_cleaner.operate import rights
@@ -53,7 +53,7 @@ def with_references(config: Object, options: Options, kube: Kube, lookup: Lookup
 
 
 def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
-    config = documents.validate(Config, document, str(folder / CONFIG))
+    config = documents.validate(Config, document, f"The config in {folder}")
     # A ConfigMap has no folders, so a profile that is elsewhere is the user's to mount.
     files = [name for name in dict.fromkeys(config.profiles) if name.endswith(PROFILE_FILES) and "/" not in name]
     profiles = load_profiles(str(folder / name) for name in files)
@@ -66,7 +66,7 @@ def needed_by(document: Object, folder: Path, kube: Kube) -> Additions:
     rules = {
         names.CRON_JOB: declared + _other_groups(served, config),
         names.WEBHOOK_SERVICE: rules_of(postponing),
-        UNINSTALL: rules_of(right for right in postponing if right.verb != "watch"),
+        names.UNINSTALL: rules_of(right for right in postponing if right.verb != "watch"),
     }
     mounted = [other for other in config.references.clusters if _secret_key(other)]
     notes = [

@@ -6,8 +6,9 @@ from lowtide.errors import ConfigError
 from lowtide.resources import Object
 from lowtide_cleaner.install.access import mounting
 from lowtide_cleaner.install.container import Container, Key
-from lowtide_cleaner.install.settings import Settings
+from lowtide_cleaner.install.settings import major_version
 from lowtide_cleaner.install.site import Part
+from lowtide_cleaner.registry.settings import Settings
 
 # The registry's key, and the variable that the AWS chain reads.
 _CREDENTIALS = {
@@ -20,8 +21,11 @@ _CA_FOLDER = "/etc/lowtide-s3-ca"
 
 def bucket_parts(container: Container, settings: Settings, secret: str | None) -> list[Part]:
     """`secret` names a Secret with the AWS variables, in place of the registry's own source."""
-    given = settings.get("storage", "s3") or {}
-    section = {key: given[key] for key in S3Config.model_fields if key in given and key not in _CREDENTIALS}
+    given = settings.driver()[1]
+    section = {key: value for key, value in given.items() if key not in _CREDENTIALS}
+    if "regionendpoint" in section and (version := major_version(container)):
+        # Version 2 reads no such key, and always uses path style there.
+        section["forcepathstyle"] = version == "2" or section.get("forcepathstyle", False)
     if "region" not in section and (region := container.variables("AWS_REGION".__eq__)):
         section["region"] = region["AWS_REGION"]
     config = documents.validate(S3Config, section, f"The registry's storage.s3 ({settings.origin})")
@@ -57,7 +61,7 @@ def _keys_of_registry(container: Container, section: Object) -> dict[str, Key]:
             keys[variable] = key
         elif section.get(setting) or container.variables(variable.__eq__):
             raise ConfigError(
-                f"The registry's S3 {setting} is not a Secret's key of its own, and the overlay holds no secret. "
+                f"The registry's S3 {setting} is not a Secret's key of its own, and the install holds no secret. "
                 "Make a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and give it by --s3-secret."
             )
     return keys

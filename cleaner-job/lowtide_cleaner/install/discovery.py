@@ -1,40 +1,54 @@
-"""Reading a registry's objects from the cluster, and working out the install from them."""
+"""Reading from the cluster a registry's objects, and what is installed there already."""
 
 import base64
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 
 from lowtide import names
 from lowtide.errors import ConfigError
 from lowtide.kube import Kube, ignoring
-from lowtide.profiles import builtin_names, load_profiles
-from lowtide.resources import CLAIMS, CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Object, Resource
-from lowtide_cleaner.cluster.discovery import Discovery
-from lowtide_cleaner.install.access import access_parts
-from lowtide_cleaner.install.container import Container, Kind, Lookup
-from lowtide_cleaner.install.settings import Settings, read_settings
-from lowtide_cleaner.install.site import Options, Part, Site
-from lowtide_cleaner.install.storage import storage_parts
+from lowtide.resources import CLAIMS, CONFIG_MAPS, CRDS, CRON_JOBS, POLICIES, SECRETS, SERVICES, Object, Resource
+from lowtide.workload import KINDS, Workload
+from lowtide_cleaner.cluster.discovery import Discovery, served_profiles
+from lowtide_cleaner.install.container import Kind, Lookup
+from lowtide_cleaner.install.site import Options
+from lowtide_cleaner.operate.install import read_config
 
 _BINDINGS = Resource("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings")
+# What Flux and Argo CD put on the objects that they would prune.
+_TRACKING = {"kustomize.toolkit.fluxcd.io/name", "argocd.argoproj.io/tracking-id", "app.kubernetes.io/instance"}
 
 
 @dataclass(frozen=True)
 class RegistryObjects:
     """What the cluster holds."""
 
-    deployment: Object
+    workload: Object
     services: list[Object]
     lookup: Lookup
     claim: Callable[[str], Object]
     # The built-in profiles of which any kind is served.
     profiles: list[str]
-    # The namespace of an earlier install.
-    installed_in: str | None = None
+    cron_jobs: list[Object] = field(default_factory=list)
 
 
-def read_cluster(kube: Kube, namespace: str, name: str) -> RegistryObjects:
+@dataclass
+class Installs:
+    """As far as this account may see: whoever writes an install need not be the one who may apply it."""
+
+    # The namespace of the install whose cluster-wide objects are named as they are shipped.
+    owner_of_shipped_names: str | None = None
+    # The registry of an install in this namespace, if it still exists.
+    workload: str | None = None
+    # Whether a GitOps tool would delete the CRDs, and every policy, once they are no longer among its files.
+    crds_would_be_pruned: bool = False
+
+
+def read_cluster(kube: Kube, options: Options) -> RegistryObjects:
+    namespace = options.namespace
+
     def required(resource: Resource, name: str) -> Object:
         if found := kube.find(resource.path(namespace, name)):
             return found
@@ -51,57 +65,24 @@ def read_cluster(kube: Kube, namespace: str, name: str) -> RegistryObjects:
         decoded = {key: base64.b64decode(value or "") for key, value in (encoded or {}).items()}
         return decoded | {key: value.encode() for key, value in (plain or {}).items()}
 
-    deployment, served = required(DEPLOYMENTS, name), Discovery(kube)
-    profiles = [
-        profile.name
-        for profile in load_profiles(builtin_names())
-        if any(served.version_of(kind.resource) for kind in profile.kinds)
-    ]
-    services = list(kube.objects(SERVICES, namespace))
-    return RegistryObjects(
-        deployment, services, lookup, lambda claim: required(CLAIMS, claim), profiles, _installed_in(kube)
-    )
-
-
-def survey(found: RegistryObjects, options: Options) -> Site:
-    spec = found.deployment["spec"]
-    pod, labels = spec["template"]["spec"], spec["template"]["metadata"]["labels"]
-    container = Container.of_registry(pod, found.lookup, options.container)
-    settings = read_settings(container, options.registry_config)
-    if settings.get("proxy", "remoteurl"):
-        raise ConfigError(
-            "The registry is a pull-through cache, which expires its own content. Give a registry that takes pushes."
-        )
-    where = f"Deployment {options.namespace}/{options.deployment}, container {container.spec['name']}"
-    parts = [
-        Part(("Registry", where), {"workload": f"deployment/{options.deployment}"}),
-        Part(("Its config", settings.origin)),
-        *storage_parts(container, settings, spec["selector"], found.claim, options),
-        *access_parts(container, settings, labels, found.services, options),
-    ]
-    notes = [_cache_note(container, settings, options)] if settings.cache else []
-    if found.installed_in not in (None, options.namespace):
-        notes.append(
-            f"Lowtide is already installed in the namespace {found.installed_in}. A cluster holds one install, and "
-            "applying this one takes that one's rights away, so uninstall it first."
-        )
-    every_pod = {key: pod[key] for key in ("tolerations", "imagePullSecrets") if pod.get(key)}
-    return Site(parts, list(dict.fromkeys(options.profiles)) or found.profiles, every_pod, notes)
-
-
-def _cache_note(container: Container, settings: Settings, options: Options) -> str:
-    effect = "in Redis, so every run is refused" if settings.cache == "redis" else "so each cleanup must restart it"
-    return (
-        f"The registry caches blob descriptors{' ' if settings.cache == 'redis' else ', '}{effect}. "
-        "This turns the cache off (if Helm or an operator owns the Deployment, set the variable there):\n"
-        f"  kubectl -n {options.namespace} set env deployment/{options.deployment} -c {container.spec['name']} "
-        "REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR=none"
-    )
-
-
-def _installed_in(kube: Kube) -> str | None:
-    # Whoever writes the overlay need not be the one who may apply it.
+    workload, cron_jobs = required(KINDS[options.kind], options.name), []
     with ignoring(403):
-        binding = kube.find(_BINDINGS.path(None, names.CRON_JOB)) or {}
-        return next((subject.get("namespace") for subject in binding.get("subjects") or []), None)
-    return None
+        cron_jobs = list(kube.objects(CRON_JOBS, namespace))
+    services, profiles = list(kube.objects(SERVICES, namespace)), served_profiles(Discovery(kube))
+    return RegistryObjects(workload, services, lookup, lambda claim: required(CLAIMS, claim), profiles, cron_jobs)
+
+
+def read_installs(kube: Kube, cron_jobs: list[Object]) -> Installs:
+    found = Installs()
+    with ignoring(403):
+        subjects = (kube.find(_BINDINGS.path(None, names.CRON_JOB)) or {}).get("subjects") or []
+        found.owner_of_shipped_names = next((subject.get("namespace") for subject in subjects), None)
+    with ignoring(403):
+        meta = (kube.find(CRDS.path(name=str(POLICIES))) or {}).get("metadata") or {}
+        marks = {*(meta.get("labels") or ()), *(meta.get("annotations") or ())}
+        found.crds_would_be_pruned = bool(marks & _TRACKING) and names.REVISION_ANNOTATION not in marks
+    for cron_job in (each for each in cron_jobs if each["metadata"]["name"] == names.CRON_JOB):
+        with ignoring(403), suppress(ConfigError):
+            if (workload := Workload.of(kube, read_config(kube, cron_job)[0])) and kube.find(workload.path):
+                found.workload = f"{workload.resource.kind.lower()}/{workload.name}"
+    return found

@@ -1,4 +1,4 @@
-"""The overlay's folder. `init` replaces only what it wrote itself, and what nobody has edited since."""
+"""The folder that `init` writes. It replaces only what it wrote itself, and what nobody has edited since."""
 
 import hashlib
 import json
@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 
 from lowtide import documents
-from lowtide.config import Config
 from lowtide.errors import ConfigError
 from lowtide.resources import Object
-from lowtide_cleaner.install.overlay import CONFIG
+from lowtide_cleaner.install.helm import VALUES
+from lowtide_cleaner.install.overlay import CONFIG, POLICIES
 
 # Each file that `init` wrote, with the digests that it may have.
 _RECORD = ".lowtide-init.json"
@@ -27,23 +27,29 @@ class Folder:
             raise ConfigError(f"{path} exists, and `lowtide init` did not write it. Give -o a new or empty folder.")
         self._written = self._read_record() if (path / _RECORD).exists() else {}
 
-    def config(self) -> tuple[Object, str]:
-        """The config so far, and its text."""
-        if not (file := self._path / CONFIG).exists():
-            return {}, ""
-        document = documents.read_document(file)
-        documents.validate(Config, document, str(file))
-        return document or {}, file.read_text(encoding="utf-8")
+    def settings(self, name: str) -> Object:
+        """What is so far in the file that users edit: an overlay's config, or the chart's values."""
+        if self._written and name not in self._written:
+            does = "Leave out" if name == VALUES else "Give"
+            raise ConfigError(f"{self._path} holds another kind of install. {does} --helm, or give -o a new folder.")
+        document = documents.read_document(file) if (file := self._path / name).exists() else None
+        if not isinstance(document, dict | None):
+            raise ConfigError(f"{file} must be a mapping of keys to values ('key: value').")
+        return document or {}
 
     def write(self, files: dict[str, str]) -> None:
-        digests = {name: [_digest(text.encode())] for name, text in files.items()}
+        theirs = {name for name in (CONFIG, VALUES, POLICIES) if name in self._written and (self._path / name).exists()}
+        files = files | {name: self._kept(name, files[name]) for name in theirs}
+        digests = {name: [_digest(_bytes(text))] for name, text in files.items()}
         known = {name: self._written.get(name, []) + digests.get(name, []) for name in self._written | digests}
         for name, ours in known.items():
             file = self._path / name
-            if name != CONFIG and file.exists() and _digest(file.read_bytes()) not in ours:
+            if name not in theirs and file.exists() and _digest(file.read_bytes()) not in ours:
+                fix = "Move them to its settings or to an overlay on top of this folder, and delete that file"
+                if name == POLICIES:
+                    fix = "The overlay now applies that file: move it aside, and put back what is to be in force"
                 raise ConfigError(
-                    f"{file} has changes that `lowtide init` did not make, so nothing was written. Move them to "
-                    f"{CONFIG} or to an overlay on top of this folder, and delete that file."
+                    f"{file} has changes that `lowtide init` did not make, so nothing was written. {fix}."
                 )
         # Both versions are recorded first, so that a run which is cut short can be repeated.
         self._put(_RECORD, json.dumps({"version": 1, "files": known}))
@@ -53,12 +59,18 @@ class Folder:
             (self._path / name).unlink(missing_ok=True)
         self._put(_RECORD, json.dumps({"version": 1, "files": digests}, indent=1) + "\n")
 
+    def _kept(self, name: str, text: str) -> str:
+        """The user's own text, with its comments, unless a setting has to change."""
+        old = (self._path / name).read_bytes()
+        is_same = name == POLICIES or documents.parse(old, name) == documents.parse(text, name)
+        return old.decode(errors="surrogateescape") if is_same else text
+
     def _put(self, name: str, text: str) -> None:
         file = self._path / name
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_name(f".{file.name}.tmp")
         try:
-            draft.write_bytes(text.encode())
+            draft.write_bytes(_bytes(text))
             draft.replace(file)
         finally:
             draft.unlink(missing_ok=True)
@@ -71,8 +83,12 @@ class Folder:
         if files is None or not all(
             (self._path / name).resolve().is_relative_to(self._path.resolve()) for name in files
         ):
-            raise ConfigError(f"{self._path / _RECORD} is damaged. Give -o a new folder, and copy {CONFIG} over after.")
+            raise ConfigError(f"{self._path / _RECORD} is damaged. Give -o a new folder, and copy your settings over.")
         return files
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _digest(data: bytes) -> str:

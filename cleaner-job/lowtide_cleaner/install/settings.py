@@ -1,15 +1,9 @@
-"""The config that the registry runs with: its file, with the REGISTRY_* variables on top."""
-
-import re
-from dataclasses import dataclass
-from typing import Any
-
-import yaml
+"""Finding the config of a registry in the cluster, and its version."""
 
 from lowtide.errors import ConfigError
 from lowtide.image_names import ImageRef
-from lowtide.resources import Object
 from lowtide_cleaner.install.container import Container
+from lowtide_cleaner.registry.settings import Settings, is_setting
 
 _DEFAULT_FILES = {"2": "/etc/docker/registry/config.yml", "3": "/etc/distribution/config.yml"}
 # What matters here of the file that both official images ship.
@@ -17,63 +11,20 @@ _IMAGE_DEFAULT = """
 storage: {cache: {blobdescriptor: inmemory}, filesystem: {rootdirectory: /var/lib/registry}}
 http: {addr: ":5000"}
 """
-# Only these are looked up, so that Secrets which don't matter here aren't read.
-_VARIABLES = re.compile("REGISTRY_(STORAGE|AUTH|HTTP_(ADDR|PREFIX|TLS)|PROXY_REMOTEURL)(_.+)?|REGISTRY_(HTTP|PROXY)")
-_NOT_DRIVERS = {"cache", "delete", "maintenance", "redirect", "tag"}
-
-
-@dataclass(frozen=True, repr=False)
-class Settings:
-    """It may hold secrets, so it has no repr."""
-
-    document: Object
-    # Where it came from, for people.
-    origin: str
-
-    def get(self, *path: str) -> Any:
-        value: Any = self.document
-        for key in path:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
-    def choices(self, section: str) -> list[str]:
-        """A section such as `auth` is either a name, or a mapping from the name to its parameters."""
-        value = self.get(section)
-        return [str(key) for key in value] if isinstance(value, dict) else [str(value)] if value else []
-
-    @property
-    def driver(self) -> str:
-        drivers = sorted(set(self.choices("storage")) - _NOT_DRIVERS)
-        if len(drivers) != 1:
-            raise ConfigError(
-                f"The registry's config ({self.origin}) names {len(drivers)} storage drivers, and needs one. "
-                "If that is not the file that it runs with, give a copy of the right one by --registry-config."
-            )
-        return drivers[0]
-
-    @property
-    def cache(self) -> str | None:
-        section = self.get("storage", "cache")
-        kind = section.get("blobdescriptor", section.get("layerinfo")) if isinstance(section, dict) else None
-        return kind if kind in ("inmemory", "redis") else None
 
 
 def read_settings(container: Container, given: bytes | None = None) -> Settings:
     """`given` stands in for a file that the API doesn't show."""
     text, origin = (given, "--registry-config") if given is not None else _file(container)
-    document = _parse(text, f"The registry's config ({origin})")
-    if not isinstance(document, dict):
-        raise ConfigError(f"The registry's config ({origin}) is not a YAML mapping. Check that the registry starts.")
-    # In order, so that REGISTRY_AUTH comes before the keys below it.
-    for name, value in sorted(container.variables(lambda name: bool(_VARIABLES.fullmatch(name))).items()):
-        *sections, last = name.lower().split("_")[1:]
-        place = document
-        for section in sections:
-            if not isinstance(old := place.get(section), dict):
-                place[section] = {old: {}} if old and isinstance(old, str) else {}
-            place = place[section]
-        place[last] = _parse(value, f"The registry's variable {name}")
-    return Settings(document, origin)
+    return Settings.of(text, origin, container.variables(lambda name: bool(is_setting(name))))
+
+
+def major_version(container: Container) -> str | None:
+    """Of distribution, where an official image's tag tells."""
+    image = ImageRef.parse(container.spec.get("image", ""))
+    is_official = image.repository.rpartition("/")[2] in ("registry", "distribution")
+    major = (image.tag or "").removeprefix("v").partition(".")[0]
+    return major if is_official and major in _DEFAULT_FILES else None
 
 
 def _file(container: Container) -> tuple[bytes | str, str]:
@@ -98,14 +49,5 @@ def _paths(container: Container) -> list[str]:
     # The image's own arguments come before this variable, and only a command drops those.
     if words and (variable := container.variables("REGISTRY_CONFIGURATION_PATH".__eq__)):
         return list(variable.values())
-    image = ImageRef.parse(container.spec.get("image", ""))
-    version = (image.tag or "").partition(".")[0] if image.repository.rpartition("/")[2] == "registry" else ""
-    return [_DEFAULT_FILES[version]] if version in _DEFAULT_FILES else list(_DEFAULT_FILES.values())
-
-
-def _parse(text: bytes | str, what: str) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        # The library's message quotes the text, which may hold a secret.
-        raise ConfigError(f"{what} is not valid YAML. Check that the registry starts.") from None
+    version = major_version(container)
+    return [_DEFAULT_FILES[version]] if version else list(_DEFAULT_FILES.values())

@@ -1,5 +1,6 @@
 """What `init` is told, and what it learns. None of it is a secret's value."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,21 +10,29 @@ from lowtide.resources import Object
 @dataclass(frozen=True)
 class Options:
     namespace: str
-    deployment: str
+    # Of the registry's workload: `deployment` or `statefulset`, and its name.
+    kind: str
+    name: str
     schedule: str | None = None
     time_zone: str | None = None
     profiles: tuple[str, ...] = ()
     extra_kinds: tuple[str, ...] = ()
     clusters: tuple[str, ...] = ()
     image_prefix: str | None = None
+    image_pull_secrets: tuple[str, ...] = ()
     container: str | None = None
     registry_config: bytes | None = field(default=None, repr=False)
     registry_url: str | None = None
     ca_secret: str | None = None
     credentials_secret: str | None = None
     s3_secret: str | None = None
+    redis_secret: str | None = None
     username: str | None = None
     user: str | None = None
+
+    @property
+    def workload(self) -> str:
+        return f"{self.kind}/{self.name}"
 
 
 class Part(NamedTuple):
@@ -59,3 +68,11 @@ class Site:
     every_pod: Object
     notes: list[str]
     additions: Additions = field(default_factory=Additions)
+
+
+def joined(pieces: Iterable[Object]) -> Object:
+    whole: Object = {}
+    for piece in pieces:
+        for key, value in piece.items():
+            whole[key] = whole.get(key, []) + value if isinstance(value, list) else value
+    return whole

@@ -7,8 +7,9 @@ from lowtide.errors import ConfigError
 from lowtide.resources import Object
 from lowtide_cleaner.install.bucket import bucket_parts
 from lowtide_cleaner.install.container import Container, Mounted
-from lowtide_cleaner.install.settings import Settings
 from lowtide_cleaner.install.site import Options, Part
+from lowtide_cleaner.model import layout
+from lowtide_cleaner.registry.settings import Settings
 
 MOUNT_POINT = PurePosixPath("/var/lib/registry")
 _SHARE_IT = "Keep the registry's data on a PersistentVolumeClaim, or an nfs or hostPath volume."
@@ -18,17 +19,15 @@ def storage_parts(
     container: Container, settings: Settings, selector: Object, claim: Callable[[str], Object], options: Options
 ) -> list[Part]:
     """`selector` finds the registry's Pods, and `claim` reads a PersistentVolumeClaim."""
-    if settings.driver == "filesystem":
-        return [*_filesystem(container, settings, selector, claim), _user(container, options.user)]
-    if settings.driver == "s3":
+    driver, parameters = settings.driver()
+    if driver == "s3":
         return [*bucket_parts(container, settings, options.s3_secret), _same_nodes(container.pod)]
-    raise ConfigError(f"The registry's storage driver is {settings.driver}, and Lowtide knows only filesystem and s3.")
+    root = str(parameters.get("rootdirectory", MOUNT_POINT))
+    return [*_filesystem(container, root, selector, claim), _user(container, options.user)]
 
 
-def _filesystem(
-    container: Container, settings: Settings, selector: Object, claim: Callable[[str], Object]
-) -> list[Part]:
-    found = _data_mount(container, str(settings.get("storage", "filesystem", "rootdirectory") or MOUNT_POINT))
+def _filesystem(container: Container, root: str, selector: Object, claim: Callable[[str], Object]) -> list[Part]:
+    found, inside = _data_mount(container, root)
     # The folders below the mount don't join the subPath: the kubelet would create missing ones as root.
     sub_path = found.mount.get("subPath") or container.expand(found.mount.get("subPathExpr", ""))
     if "$(" in f"{sub_path}/{found.below}":
@@ -41,24 +40,29 @@ def _filesystem(
         {"volumes": [{"name": "storage", **source}]},
         {
             "volumeMounts": [
-                {"name": "storage", "mountPath": str(MOUNT_POINT)} | ({"subPath": sub_path} if sub_path else {})
+                {"name": "storage", "mountPath": str(MOUNT_POINT / inside)}
+                | ({"subPath": sub_path} if sub_path else {})
             ]
         },
     )
     return [volume, _same_node(selector) if one_node else _same_nodes(container.pod)]
 
 
-def _data_mount(container: Container, root: str) -> Mounted:
+def _data_mount(container: Container, root: str) -> tuple[Mounted, str]:
+    """The mount that holds the registry's files, and where it is below the root directory, if it is."""
     top = container.absolute(root)
     for point, mount in container.mounts():
-        if point.is_relative_to(top / "docker"):
+        if any(point.is_relative_to(top / folder) for folder in (layout.BLOBS, layout.REPOSITORIES)):
             raise ConfigError(
-                f"The volume {mount['name']!r} is mounted at {point}, below the registry's root directory. Lowtide "
-                "moves files to a folder beside docker/, so mount one volume at the root directory or above."
+                f"The volume {mount['name']!r} is mounted at {point}, and so holds only part of the registry's files. "
+                "Lowtide moves files within one volume, so put all that is under docker/ on one."
             )
+    for inside in reversed(layout.TREE_FOLDERS):
+        if (found := container.mounted(str(top / inside))) and not found.below.parts:
+            return found, inside
     if not (found := container.mounted(root)):
         raise ConfigError(f"The registry's root directory is on no volume, so no other Pod can reach it. {_SHARE_IT}")
-    return found
+    return found, ""
 
 
 def _volume(volume: Object, claim: Callable[[str], Object]) -> tuple[Object, str, bool]:
@@ -69,6 +73,11 @@ def _volume(volume: Object, claim: Callable[[str], Object]) -> tuple[Object, str
         return {kind: source}, f"NFS share {source['server']}:{source['path']}", False
     if kind == "hostPath":
         return {kind: source}, f"host path {source['path']}", True
+    if kind == "per-replica":
+        raise ConfigError(
+            f"Each replica has a claim {volume['name']!r} of its own, so they are separate registries behind one "
+            "address. Scale the StatefulSet to one replica, or let all share one ReadWriteMany claim or a bucket."
+        )
     if kind != "persistentVolumeClaim":
         raise ConfigError(
             f"The registry's data is on the {kind} volume {volume['name']!r}, which Lowtide's Pod cannot share. "
@@ -84,7 +93,7 @@ def _volume(volume: Object, claim: Callable[[str], Object]) -> tuple[Object, str
 
 
 def _same_node(selector: Object) -> Part:
-    # By the Deployment's selector, which holds for the Pods of every restart, and not by today's node or Pod.
+    # By the workload's selector, which holds for the Pods of every restart, and not by today's node or Pod.
     term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     return Part(("Runs on", "the registry's node"), pod={"affinity": affinity})
@@ -105,7 +114,7 @@ def _user(container: Container, given: str | None) -> Part:
         user, group = int(user_text), int(group_text or group)
     elif user is None and theirs.get("runAsNonRoot"):
         raise ConfigError(
-            "The registry runs as a user that its Deployment doesn't name. Give that user by --user UID[:GID]; "
+            "The registry runs as a user that its Pod template doesn't name. Give that user by --user UID[:GID]; "
             "`id` in the registry's container prints it."
         )
     ours = {"runAsNonRoot": bool(user), "runAsUser": user or 0, "runAsGroup": group}
@@ -114,7 +123,7 @@ def _user(container: Container, given: str | None) -> Part:
         ours["supplementalGroups"] = sorted(groups)
     ours |= {key: theirs[key] for key in ("seLinuxOptions", "seLinuxChangePolicy") if theirs.get(key)}
     added = [] if user else _root_capabilities(theirs.get("capabilities") or {})
-    guess = " (the Deployment names no user; if its image does, give --user)" if user is None else ""
+    guess = " (its Pod template names no user; if its image does, give --user)" if user is None else ""
     return Part(
         ("Runs as", f"{user or 'root'}:{group}{guess}"),
         pod={"securityContext": ours},

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from lowtide.image_names import is_digest, is_repository, is_tag
 
 V2 = "docker/registry/v2"
+TREE_FOLDERS = ("docker", "docker/registry", V2)
 BLOBS = f"{V2}/blobs"
 REPOSITORIES = f"{V2}/repositories"
 OWN = "lowtide"

@@ -13,7 +13,7 @@ MAX_MANIFEST_BYTES = 8 << 20
 # Clients nest indexes two or three deep.
 MAX_INDEX_DEPTH = 32
 
-_MEDIA_TYPES = {
+MEDIA_TYPES = {
     "",
     "application/vnd.docker.distribution.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v1+prettyjws",
@@ -100,7 +100,7 @@ def _references(document: Any) -> Manifest:
     keys = document.keys()
     # The registry's parser ignores case, so it would follow a `Layers` that this one passes over.
     misspelt = not _USUAL_KEYS.issuperset(keys) and any(key.casefold() in _FOLDED_FIELDS for key in keys - _FIELDS)
-    if misspelt or _LISTS.isdisjoint(keys) or document.get("mediaType", "") not in _MEDIA_TYPES:
+    if misspelt or _LISTS.isdisjoint(keys) or document.get("mediaType", "") not in MEDIA_TYPES:
         raise ValueError
     if document.get("schemaVersion", 2) not in (1, 2):
         raise ValueError

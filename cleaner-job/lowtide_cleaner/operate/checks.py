@@ -20,6 +20,7 @@ from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.cluster.discovery import Discovery
 from lowtide_cleaner.cluster.usage.identity import Identity
 from lowtide_cleaner.cluster.usage.unread import how_to_grant
+from lowtide_cleaner.gc.full_disk import is_full
 from lowtide_cleaner.gc.preflight import OR_SET_WORKLOAD, check_reachable, check_registry
 from lowtide_cleaner.operate import coverage, rights
 from lowtide_cleaner.operate.install import pod_spec
@@ -29,6 +30,7 @@ from lowtide_cleaner.registry.client import open_registry
 from lowtide_cleaner.storage import Storage
 
 _APPLY = "Apply the install again"
+_APPLY_CRDS = f"The webhook applies it as it starts: `kubectl rollout restart deployment/{names.WEBHOOK_SERVICE}`"
 _WEBHOOK_LOG = f"`kubectl logs deployment/{names.WEBHOOK_SERVICE}`"
 
 
@@ -63,9 +65,8 @@ def _cleaner_rights(subject: Subject) -> str:
 
 
 def _webhook_rights(subject: Subject) -> str:
-    grants = rights.of_webhook(
-        subject.kube.namespace, subject.cluster.profiles, Workload.of(subject.kube, subject.config)
-    )
+    workload, name = Workload.of(subject.kube, subject.config), subject.config.cluster_wide(names.WEBHOOK_CONFIGURATION)
+    grants = rights.of_webhook(subject.kube.namespace, subject.cluster.profiles, workload, name)
     return _rights(subject, names.WEBHOOK_SERVICE, grants.values())
 
 
@@ -76,7 +77,7 @@ def _rights(subject: Subject, account: str, groups: Iterable[Iterable[rights.Rig
     if lacking:
         fix = f"{_APPLY}, after `lowtide init` if the config names new kinds, or add that to its roles."
         if account == names.CRON_JOB and set(lacking).issubset(rights.to_read(right.resource for right in lacking)):
-            fix = how_to_grant(str(right.resource) for right in lacking)
+            fix = how_to_grant((str(right.resource) for right in lacking), subject.config)
         raise LowtideError(f"The service account {account} may not {first_few(tuple(map(str, lacking)))}. {fix}")
     return f"{account} has the {len(needed)} rights that it needs."
 
@@ -84,7 +85,7 @@ def _rights(subject: Subject, account: str, groups: Iterable[Iterable[rights.Rig
 def _crds(subject: Subject) -> str:
     served, absent = Discovery(subject.kube), []
     if not served.serves(CLEANUP_RUNS):
-        raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY}.")
+        raise LowtideError(f"The CRD {CLEANUP_RUNS} is missing, so runs leave no record. {_APPLY_CRDS}.")
     kinds = [kind for profile in subject.cluster.profiles for kind in profile.kinds]
     for kind in kinds:
         if not (other := served.version_of(kind.resource)):
@@ -116,13 +117,13 @@ def _references(subject: Subject) -> str:
 
 def _webhook(subject: Subject) -> str:
     """The mutating webhook answers in the probe's annotation, and the validating one quotes that as it refuses it."""
-    kube = subject.kube
+    kube, name = subject.kube, subject.config.cluster_wide(names.WEBHOOK_CONFIGURATION)
     meta = {"generateName": "lowtide-doctor-", "labels": {names.WRITER_LABEL: "true"}}
     probe = {"metadata": meta | {"annotations": {names.PROBE_ANNOTATION: "sent"}}, "spec": pod_spec(subject.cron_job)}
     with _as_admin("read the webhook configurations"):
         for resource in rights.WEBHOOK_CONFIGURATIONS:
-            if not (found := kube.find(resource.path(name=names.WEBHOOK_CONFIGURATION))):
-                raise LowtideError(f"The {resource.kind} {names.WEBHOOK_CONFIGURATION} is missing. {_APPLY}.")
+            if not (found := kube.find(resource.path(name=name))):
+                raise LowtideError(f"The {resource.kind} {name} is missing. {_APPLY}.")
             if not found.get("webhooks"):
                 raise LowtideError(f"The webhook has not filled in its {resource.kind}. {_why_silent(kube)}")
     try:
@@ -153,7 +154,7 @@ def _workload(subject: Subject) -> str:
         raise LowtideError(f"{workload} does not exist. Correct registry.workload.")
     holder, window = read_only_holder(deployment), read_window(subject.kube)
     if holder is not None and not window.is_held(subject.kube.now()):
-        raise LowtideError(f"The dead run {holder} left {workload} read-only. Start the webhook or a run to undo it.")
+        raise LowtideError(f"The dead run {holder} left {workload} read-only or stopped. Start the webhook or a run.")
     if not (ready := deployment["status"].get("readyReplicas")):
         raise LowtideError(f"{workload} has no Ready replica. See `kubectl describe` on its Pods.")
     return f"{workload} has {format_count(ready, 'Ready replica')}."
@@ -169,6 +170,11 @@ def _storage(subject: Subject) -> str:
         raise LowtideError(
             f"The run {unfinished[0]} died, and images may be in its quarantine. "
             "`lowtide job -- gc auto-cleanup` puts them back before it plans."
+        )
+    if is_full(storage) and (capacity := storage.capacity()):
+        raise LowtideError(
+            f"{storage.location} is full: {format_bytes(capacity.available)} is free, or too few inodes are. "
+            "A run works all the same: `lowtide job -- gc check` shows what it would free."
         )
     free = f", with {format_bytes(capacity.available)} free" if (capacity := storage.capacity()) else ""
     return f"{storage.location} is writable{free}."
@@ -187,7 +193,11 @@ def _registry(subject: Subject) -> str:
             stack.enter_context(_locked(subject.storage))
         except LowtideError:
             raise Skipped(f"{registry.url} answers. The rest of this check needs the storage.") from None
+        if subject.storage.room().is_nearly_full():
+            raise Skipped(f"{registry.url} answers. The rest of this check needs room in the storage.")
         cached = check_registry(subject.storage, registry, addresses, bool(workload), OR_SET_WORKLOAD)
+    if registry.cache:
+        return f"{registry.url} serves this storage. Runs clear its cache in {registry.cache}, and need no restart."
     return f"{registry.url} serves this storage" + (". It caches, so runs restart it." if cached else ", uncached.")
 
 

@@ -33,7 +33,7 @@ def try_clusters(cluster: Cluster) -> str:
             theirs = _all_kinds(replace(cluster, kube=there), other.name)
             lacking = rights.denied(there, list(rights.to_read(theirs)), {})
         if lacking:
-            fix = how_to_grant((str(right.resource) for right in lacking), other.name)
+            fix = how_to_grant((str(right.resource) for right in lacking), config, other.name)
             raise LowtideError(f"Lowtide may not {first_few(tuple(map(str, lacking)))} in {other.name}. {fix}")
         found.append(f"{len(theirs)} in {other.name} ({there.host})")
         read += theirs
@@ -44,7 +44,7 @@ def try_clusters(cluster: Cluster) -> str:
 def _all_kinds(cluster: Cluster, name: str) -> list[Resource]:
     kinds, silent = kinds_read(cluster)
     if silent:
-        raise unread_refusal([Unread(name, group, str(error)) for group, error in silent.items()])
+        raise unread_refusal([Unread(name, group, str(error)) for group, error in silent.items()], cluster.config)
     return kinds
 
 

@@ -19,18 +19,33 @@ class NotInstalled(ConfigError):
     pass
 
 
-def named(kube: Kube, resource: Resource, name: str, everywhere: bool = True) -> list[Object]:
+class MayNotLook(ConfigError):
+    pass
+
+
+def named(kube: Kube, resource: Resource, name: str) -> list[Object]:
     """In all namespaces if this account may look there, else in its own. By a list, which the cleaner may do too."""
     query = {"fieldSelector": f"metadata.name={name}"}
-    if everywhere:
-        with ignoring(403):
-            return list(kube.objects(resource, **query))
+    with ignoring(403):
+        return list(kube.objects(resource, **query))
     return list(kube.objects(resource, kube.namespace, **query))
 
 
 def the_one(kube: Kube, resource: Resource, name: str, everywhere: bool) -> Object:
     """The one in `kube`'s namespace, else the only one."""
-    found = {obj["metadata"]["namespace"]: obj for obj in named(kube, resource, name, everywhere)}
+    listed = None
+    for namespace in [None, kube.namespace] if everywhere else [kube.namespace]:
+        with ignoring(403):
+            listed = list(kube.objects(resource, namespace, fieldSelector=f"metadata.name={name}"))
+            break
+    if listed is None or (not listed and everywhere and namespace):
+        where = "in all namespaces" if everywhere else f"in the namespace {kube.namespace}"
+        fix = "Name its namespace with -n, and ask" if everywhere else "Ask"
+        raise MayNotLook(
+            f"This account may not list {resource.plural} {where}, so it can't tell whether Lowtide is installed. "
+            f"{fix} an admin for the Role lowtide-viewer there."
+        )
+    found = {obj["metadata"]["namespace"]: obj for obj in listed}
     if kube.namespace in found:
         return found[kube.namespace]
     if len(found) > 1:

@@ -66,7 +66,9 @@ class OneOff:
         selectors = [service["spec"].get("selector") or {} for service in kube.objects(SERVICES, self._namespace)]
         try:
             with interrupts.armed(0):
-                job = kube.create(JOBS.path(self._namespace), job_for(self._cron_job, self._name, args, selectors))
+                job = job_for(self._cron_job, self._name, args, selectors)
+                self._unpin_if_registry_is_gone(job["spec"]["template"]["spec"])
+                job = kube.create(JOBS.path(self._namespace), job)
                 self._wait_for_start(job, start_timeout)
                 self._started = True
                 return self._follow()
@@ -80,6 +82,19 @@ class OneOff:
             raise
         finally:
             self._delete()
+
+    def _unpin_if_registry_is_gone(self, pod: Object) -> None:
+        """With no Pod to join, it would never start. A claim leads to its node by itself, which a hostPath does not."""
+        affinity = pod.get("affinity") or {}
+        terms = (affinity.get("podAffinity") or {}).get("requiredDuringSchedulingIgnoredDuringExecution") or []
+        if len(terms) != 1 or any("hostPath" in volume for volume in pod.get("volumes") or []):
+            return
+        labels = (terms[0].get("labelSelector") or {}).get("matchLabels") or {}
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())}
+        query["fieldSelector"] = "spec.nodeName!=,status.phase!=Failed,status.phase!=Succeeded"
+        if labels and not next(self._kube.objects(PODS, self._namespace, **query), None):
+            log.info("The registry has no Pod on any node, so the Job runs wherever its volume can be mounted")
+            del affinity["podAffinity"]
 
     def _pod(self) -> Object | None:
         pods = self._kube.objects(PODS, self._namespace, labelSelector=f"job-name={self._name}")

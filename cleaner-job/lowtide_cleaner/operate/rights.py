@@ -10,10 +10,11 @@ from typing import NamedTuple
 from lowtide import names, resources
 from lowtide.kube import Kube
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, Object, Resource
-from lowtide.workload import Workload
+from lowtide.resources import CLEANUP_RUNS, LEASES, PODS, Object, Resource
+from lowtide.workload import KINDS, Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
+OWN_CRDS = (str(CLEANUP_RUNS), str(resources.POLICIES))
 WEBHOOK_CONFIGURATIONS = (resources.MUTATING, resources.VALIDATING)
 
 
@@ -64,15 +65,15 @@ def to_prune_kits(profiles: Sequence[Profile]) -> Iterator[Right]:
         yield from (Right("list", kind.resource) for kind in kits.users)
 
 
-def on_registry(namespace: str, name: str) -> list[Right]:
-    return [*_may("get patch", DEPLOYMENTS, namespace, name), Right("patch", DEPLOYMENTS, namespace, name, "status")]
+def on_registry(resource: Resource, namespace: str, name: str) -> list[Right]:
+    return [*_may("get patch", resource, namespace, name), Right("patch", resource, namespace, name, "status")]
 
 
 def _of_both(profiles: Sequence[Profile], workload: Workload | None) -> Grants:
     return {
         "Lifting the scheduling gate": [*_may("get list watch patch", PODS), Right("create", resources.EVENTS)],
         "Postponing and resuming the profiles' objects": to_postpone(profiles),
-        "The registry's Deployment": on_registry(workload.namespace, workload.name) if workload else (),
+        "The registry": on_registry(workload.resource, workload.namespace, workload.name) if workload else (),
     }
 
 
@@ -100,18 +101,56 @@ def of_cleaner(namespace: str, profiles: Sequence[Profile], workload: Workload |
     }
 
 
-def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload | None) -> Grants:
+def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload | None, configuration: str) -> Grants:
     return _of_both(profiles, workload) | {
         "The Lease": _may("get list watch", LEASES, namespace, names.LEASE),
         "Its certificates": _may("get update", resources.SECRETS, namespace, names.WEBHOOK_SECRET),
-        "Metrics": [
-            *_may("list watch", CLEANUP_RUNS, namespace),
-            *_may("list watch", resources.CRON_JOBS, namespace, names.CRON_JOB),
+        "Metrics": _may("list watch", CLEANUP_RUNS, namespace),
+        "The schedule, and which other namespaces have an install": _may(
+            "list watch", resources.CRON_JOBS, None, names.CRON_JOB
+        ),
+        "Applying Lowtide's own CRDs": [
+            right for crd in OWN_CRDS for right in _may("get create patch", resources.CRDS, None, crd)
         ],
         "Registering itself. Without `create`, a deleted configuration stays deleted": [
-            right
-            for kind in WEBHOOK_CONFIGURATIONS
-            for right in _may("get update", kind, None, names.WEBHOOK_CONFIGURATION)
+            right for kind in WEBHOOK_CONFIGURATIONS for right in _may("get update", kind, None, configuration)
+        ],
+    }
+
+
+def of_viewer(namespace: str) -> Grants:
+    """Not the config, into which someone may have pasted a key."""
+    return {
+        "The schedule": _may("get list", resources.CRON_JOBS, namespace, names.CRON_JOB),
+        "The window": [Right("get", LEASES, namespace, names.LEASE)],
+        "Runs and policies": [
+            right for kind in (CLEANUP_RUNS, resources.POLICIES) for right in _may("get list watch", kind, namespace)
+        ],
+    }
+
+
+def of_uninstaller(namespace: str, profiles: Sequence[Profile]) -> Grants:
+    revisions = (resources.REPLICA_SETS, resources.CONTROLLER_REVISIONS)
+    return {
+        "Lifting the scheduling gate": [*_may("get list patch", PODS), Right("create", resources.EVENTS)],
+        "Resuming the profiles' objects": (right for right in to_postpone(profiles) if right.verb != "watch"),
+        "Seeing where Lowtide is still installed": [
+            Right("list", resources.DEPLOYMENTS, name=names.WEBHOOK_SERVICE),
+            Right("list", resources.CRON_JOBS, name=names.CRON_JOB),
+            Right("list", resources.POLICIES),
+            Right("get", resources.CONFIG_MAPS, namespace, names.UNINSTALL),
+        ],
+        "Deleting the CRDs with the last install": [Right("delete", resources.CRDS, name=crd) for crd in OWN_CRDS],
+        "What runs have left": [
+            *_may("get update delete", LEASES, namespace, names.LEASE),
+            Right("delete", resources.SECRETS, namespace, names.WEBHOOK_SECRET),
+            Right("deletecollection", CLEANUP_RUNS, namespace),
+        ],
+        "Finding the registry by its marks, if the config names none": [
+            Right("list", kind, namespace) for kind in KINDS.values()
+        ],
+        "Taking read-only revisions out of its history. Their names can't be known beforehand": [
+            right for kind in revisions for right in _may("list patch delete", kind, namespace)
         ],
     }
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from lowtide import postponement, schedule
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, Object
+from lowtide.resources import CLEANUP_RUNS, Object, Resource
 from lowtide.resume import is_marked, marked_resources
 from lowtide.units import format_time, parse_time
 from lowtide.window import Window
@@ -19,12 +20,15 @@ _RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "ima
 def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Object:
     """What this account may not read is named under `unread`, so that it does not pass for nothing."""
     unread: list[str] = []
+    forbidden: list[str] = []
 
-    def listed(objects: Iterator[Object]) -> Iterator[Object]:
+    def listed(resource: Resource, namespace: str | None = None, **query: Any) -> Iterator[Object]:
         try:
-            yield from objects
+            yield from kube.objects(resource, namespace, **query)
         except ApiError as error:
-            if error.status != 404:
+            if error.status == 403:
+                forbidden.append(f"{resource} in {namespace or 'all namespaces'}")
+            elif error.status != 404:
                 unread.append(str(error))
 
     postponed = [
@@ -35,10 +39,10 @@ def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Ob
             "since": postponement.annotation(obj) or obj["metadata"]["creationTimestamp"],
         }
         for resource, query in marked_resources(profiles).items()
-        for obj in listed(kube.objects(resource, **query))
-        if is_marked(resource, obj)
+        for obj in listed(resource, **query)
+        if is_marked(resource, obj) and not postponement.is_anothers(obj, kube.namespace, kube.now())
     ]
-    records, window = list(listed(kube.objects(CLEANUP_RUNS, kube.namespace))), read_window(kube)
+    records, window = list(listed(CLEANUP_RUNS, kube.namespace)), read_window(kube)
     records.sort(key=lambda record: (record["metadata"]["creationTimestamp"], record["metadata"]["name"]), reverse=True)
     return {
         "namespace": kube.namespace,
@@ -47,7 +51,7 @@ def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Ob
         "postponed": postponed,
         "runs": [_run(record) | {"phase": window.phase_of(record, kube.now())} for record in records[:_RUNS]],
         "schedule": _schedule(cron_job, kube.now()),
-        "unread": unread,
+        "unread": unread + ([f"This account may not list {', '.join(forbidden)}."] if forbidden else []),
     }
 
 

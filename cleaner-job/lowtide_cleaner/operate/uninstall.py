@@ -9,11 +9,25 @@ from lowtide.config import Config
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.kube import Kube, ignoring
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, DEPLOYMENTS, LEASES, PODS, REPLICA_SETS, SECRETS, Object
+from lowtide.resources import (
+    CLEANUP_RUNS,
+    CONFIG_MAPS,
+    CONTROLLER_REVISIONS,
+    CRDS,
+    CRON_JOBS,
+    DEPLOYMENTS,
+    LEASES,
+    PODS,
+    POLICIES,
+    REPLICA_SETS,
+    SECRETS,
+    Object,
+    Resource,
+)
 from lowtide.resume import resume_all
-from lowtide.units import format_count, format_duration
+from lowtide.units import first_few, format_count, format_duration
 from lowtide.workload import Workload
-from lowtide_cleaner.operate import install
+from lowtide_cleaner.operate import install, rights
 from lowtide_cleaner.operate.steps import State, Step, attempt
 
 log = logging.getLogger(__name__)
@@ -48,12 +62,14 @@ class Uninstall:
         yield attempt("records", self._delete_records)
         yield attempt("secret", lambda: self._delete(SECRETS.path(self._kube.namespace, names.WEBHOOK_SECRET)))
         yield attempt("lease", lambda: self._delete(LEASES.path(self._kube.namespace, names.LEASE)))
+        yield attempt("crds", self._delete_crds)
 
     def _wait_for_webhook(self) -> None:
-        """In any namespace, or a wrong -n would lift the markers of an install that is at work."""
+        """Where no install has been, any webhook counts, or a wrong -n would clear the storage of one at work."""
         kube, deadline, told = self._kube, time.monotonic() + self._wait, False
-        for deployment in install.named(kube, DEPLOYMENTS, names.WEBHOOK_SERVICE):
-            if not deployment["metadata"].get("deletionTimestamp"):
+        traces = (LEASES.path(kube.namespace, names.LEASE), CONFIG_MAPS.path(kube.namespace, names.UNINSTALL))
+        for deployment in self._installed(DEPLOYMENTS, names.WEBHOOK_SERVICE):
+            if deployment["metadata"]["namespace"] == kube.namespace or not any(map(kube.find, traces)):
                 raise _still_runs(DEPLOYMENTS.describe(deployment))
         selector = f"app.kubernetes.io/name={names.WEBHOOK_SERVICE}"
         alive = "status.phase!=Succeeded,status.phase!=Failed"
@@ -66,6 +82,21 @@ class Uninstall:
                 told = True
             time.sleep(0.5)
 
+    def _installed(self, resource: Resource, name: str) -> list[Object]:
+        return [obj for obj in install.named(self._kube, resource, name) if "deletionTimestamp" not in obj["metadata"]]
+
+    def _delete_crds(self) -> str:
+        """They take every policy in the cluster with them, so whatever can't be listed fails this step."""
+        kube, users = self._kube, set[str]()
+        for resource, name in (CRON_JOBS, names.CRON_JOB), (DEPLOYMENTS, names.WEBHOOK_SERVICE), (POLICIES, None):
+            with ignoring(404):
+                found = kube.objects(resource, fieldSelector=name and f"metadata.name={name}")
+                users.update(obj["metadata"]["namespace"] for obj in found)
+        if others := sorted(users - {kube.namespace}):
+            return f"They stay, for the install or the policies in {first_few(others)}."
+        deleted = [crd for crd in rights.OWN_CRDS if kube.delete(CRDS.path(name=crd))]
+        return "Deleted them with the policies, as this was the last install." if deleted else "They are gone already."
+
     def _restore_registry(self) -> str:
         done = []
         for registry in self._registries():
@@ -76,27 +107,31 @@ class Uninstall:
                     f"removed the condition {names.MAINTENANCE_CONDITION}": registry.remove_condition(),
                 }
             done.append(f"{registry}: {', '.join(text for text in changes if changes[text]) or 'nothing to undo'}.")
-        return " ".join(done) or f"No Deployment in the namespace {self._kube.namespace} has a marker of Lowtide's."
+        return " ".join(done) or f"No workload in the namespace {self._kube.namespace} has a marker of Lowtide's."
 
     def _registries(self) -> list[Workload]:
         """The config may have gone with the install, so without one the markers themselves lead the way."""
         kube = self._kube
         if registry := Workload.of(kube, self._config):
             return [registry]
-        marked = filter(_is_marked, kube.objects(DEPLOYMENTS, kube.namespace))
-        return [Workload(kube, f"deployment/{deployment['metadata']['name']}") for deployment in marked]
+        return [
+            Workload(kube, f"{kind}/{found['metadata']['name']}")
+            for kind, resource in workload.KINDS.items()
+            for found in filter(_is_marked, kube.objects(resource, kube.namespace))
+        ]
 
     def _clear_history(self) -> str:
         """`kubectl rollout undo` would bring a read-only revision back, with no webhook left to end it."""
         kube, deadline, count = self._kube, time.monotonic() + self._wait, 0
         while True:
             serving = None
-            for revision in self._marked_revisions():
-                meta, path = revision["metadata"], REPLICA_SETS.path_of(revision)
-                if not workload.has_switch(revision):
+            for resource, revision in self._marked_revisions():
+                meta, path = revision["metadata"], resource.path_of(revision)
+                # A StatefulSet's revision holds its template as a patch.
+                if not workload.has_switch({"metadata": meta, "spec": revision.get("data", revision)["spec"]}):
                     kube.patch(path, {"metadata": {"annotations": {names.READ_ONLY_ANNOTATION: None}}})
-                elif revision["spec"]["replicas"]:
-                    serving = REPLICA_SETS.describe(revision)
+                elif self._is_serving(resource, revision):
+                    serving = resource.describe(revision)
                     continue
                 else:
                     kube.delete(path, {"preconditions": {"uid": meta["uid"]}})
@@ -109,12 +144,21 @@ class Uninstall:
                 )
             time.sleep(0.5)
 
-    def _marked_revisions(self) -> Iterator[Object]:
+    def _is_serving(self, resource: Resource, revision: Object) -> bool:
+        if resource == REPLICA_SETS:
+            return bool(revision["spec"]["replicas"])
+        meta = revision["metadata"]
+        return any(
+            self._kube.objects(PODS, meta["namespace"], labelSelector=f"controller-revision-hash={meta['name']}")
+        )
+
+    def _marked_revisions(self) -> Iterator[tuple[Resource, Object]]:
         registry = Workload.of(self._kube, self._config)
-        for revision in self._kube.objects(REPLICA_SETS, registry.namespace if registry else self._kube.namespace):
-            owners = [owner["name"] for owner in revision["metadata"].get("ownerReferences") or []]
-            if workload.read_only_holder(revision) is not None and (not registry or registry.name in owners):
-                yield revision
+        for resource in REPLICA_SETS, CONTROLLER_REVISIONS:
+            for revision in self._kube.objects(resource, registry.namespace if registry else self._kube.namespace):
+                owners = [owner["name"] for owner in revision["metadata"].get("ownerReferences") or []]
+                if workload.read_only_holder(revision) is not None and (not registry or registry.name in owners):
+                    yield resource, revision
 
     def _resume(self) -> str:
         resumed = resume_all(self._kube, self._profiles)
@@ -143,5 +187,5 @@ def _still_runs(what: str) -> Refused:
     return Refused(
         Reason.WEBHOOK_RUNNING,
         f"The webhook still runs ({what}), so nothing was changed. "
-        "Delete the install first, with `kubectl delete -k` and its folder.",
+        "Delete the install first, with `kubectl delete -k` and its folder, or name the right namespace with -n.",
     )

@@ -10,6 +10,7 @@ from lowtide_cleaner.gc.preflight import remove_canaries
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.planning.usage import Usage
+from lowtide_cleaner.quarantine import removals
 from lowtide_cleaner.quarantine.quarantines import Ledger, Quarantines
 from lowtide_cleaner.storage import Guard, Storage, records, survey
 
@@ -23,6 +24,7 @@ def clear_storage(storage: Storage, wait: float) -> str:
         guard = _lock(storage, stack, wait)
         remove_canaries(storage)
         done = _empty_quarantines(storage, guard)
+        removals.forget_all(storage)
         storage.remove(records.HISTORY, layout.OWN)
         storage.remove(records.LAST_SEEN, layout.OWN)
         storage.remove(records.CLUSTER, layout.OWN)

@@ -15,7 +15,7 @@ from lowtide.units import format_bytes, format_count
 from lowtide_cleaner.model.inventory import Damage, Inventory
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, RUNS, TAG, UPLOAD, Key
 from lowtide_cleaner.planning.usage import Usage
-from lowtide_cleaner.quarantine import expiry, restoring
+from lowtide_cleaner.quarantine import expiry, removals, restoring
 from lowtide_cleaner.quarantine.contents import HeldImage, HeldPart, QuarantineContents
 from lowtide_cleaner.quarantine.expiry import Hold, UndoWindow
 from lowtide_cleaner.quarantine.journal import Journal
@@ -76,6 +76,7 @@ class Quarantines:
     def roll_back(self, journal: Journal) -> int:
         """Of a run that has not committed. Returns how many items came back."""
         journal.put_back(numbers := journal.quarantine.contents(), self._lock_guard)
+        removals.forget(self._storage, journal.run)
         journal.close()
         return len(numbers)
 

@@ -8,10 +8,12 @@ from lowtide.logs import printable
 from lowtide.units import format_bytes, format_duration, format_time
 from lowtide_cleaner.explain.causes import Answer, Step
 from lowtide_cleaner.explain.listing import ListedImage
+from lowtide_cleaner.explain.removed import Removed
 from lowtide_cleaner.explain.space import Space, namespaces_of
 from lowtide_cleaner.planning.usage import Use
 from lowtide_cleaner.report import table
 
+_CHOOSERS = {"rules": "", "name": ", which was a `lowtide delete`", "force": ", which was a `lowtide delete --force`"}
 _TOTALS = {
     "unique": "unique to one row",
     "shared": "shared, counted once",
@@ -26,17 +28,45 @@ def why_json(answers: Sequence[Answer]) -> dict[str, Any]:
         return [{"cause": s.cause, "message": s.text, "through": s.through and s.through._asdict()} for s in steps]
 
     return {
+        "removed": [],
         "images": [
             answer.name._asdict()
             | {"goes": answer.goes, "freesBytes": answer.frees, "users": _users(answer.uses)}
             | {"chain": chain(answer.chain), "manifestChain": chain(answer.manifest_chain)}
             for answer in answers
-        ]
+        ],
     }
 
 
 def why_text(answers: Sequence[Answer]) -> str:
     return "\n\n".join("\n".join(map(printable, _lines(answer))) for answer in answers) or "It holds no image."
+
+
+def removed_json(removed: Sequence[Removed]) -> dict[str, Any]:
+    return {
+        "images": [],
+        "removed": [
+            image.name._asdict()
+            | {"run": image.run, "time": format_time(image.time), "by": image.by, "reason": image.reason}
+            | {"heldUntil": image.held_until and format_time(image.held_until)}
+            for image in removed
+        ],
+    }
+
+
+def removed_text(removed: Sequence[Removed], restore: str) -> str:
+    """`restore` is the command that restores, as this user would type it."""
+
+    def lines(image: Removed) -> Iterator[str]:
+        yield f"{image.name} was removed at {format_time(image.time)}:"
+        yield f"  by the run {image.run}{_CHOOSERS[image.by]}"
+        yield f"  {image.reason or 'the run left no record of its rule'}"
+        if image.held_until:
+            yield f"  it is held until {format_time(image.held_until)}: `{restore} {image.name}` brings it back"
+        else:
+            yield f"  it is no longer held, so only a new push brings it back (it was {image.name.digest})"
+
+    return "\n\n".join("\n".join(map(printable, lines(image))) for image in removed)
 
 
 def _lines(answer: Answer) -> Iterator[str]:
@@ -61,7 +91,7 @@ def ls_json(images: Sequence[ListedImage]) -> dict[str, Any]:
                 "uniqueBytes": image.unique_bytes,
                 "sharedBytes": image.bytes - image.unique_bytes,
                 "freesBytes": image.frees,
-                "pushed": format_time(image.pushed),
+                "pushed": format_time(image.pushed) if image.pushed else None,
                 "owner": image.owner and image.owner._asdict(),
                 "users": _users(image.uses),
                 "namespaces": image.namespaces,
@@ -79,7 +109,7 @@ def ls_text(images: Sequence[ListedImage]) -> str:
             image.name,
             f"{','.join(namespaces_of(image))} ({image.namespaces_from})" if image.namespaces_from else "-",
             *map(format_bytes, (image.bytes, image.unique_bytes)),
-            format_duration(max(now - image.pushed, 0)),
+            format_duration(max(now - image.pushed, 0)) if image.pushed else "-",
             "goes" if image.goes else "stays",
             image.reason,
         )

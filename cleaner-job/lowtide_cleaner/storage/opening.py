@@ -1,9 +1,7 @@
 """From a config file to the storage that it names."""
 
 from importlib.util import find_spec
-from pathlib import Path
 
-from lowtide import documents
 from lowtide.config import StorageConfig
 from lowtide.errors import ConfigError
 from lowtide_cleaner.storage import Storage
@@ -25,11 +23,3 @@ def open_storage(config: StorageConfig | None, lease_duration: float) -> Storage
     assert config.s3
     # A dead run's lock has then expired by the time its Lease has.
     return S3Storage(config.s3, lock_seconds=lease_duration * 3 / 4)
-
-
-def storage_of_registry(file: Path) -> StorageConfig:
-    """From distribution's own config file."""
-    document = documents.read_document(file)
-    if not isinstance(document, dict) or "storage" not in document:
-        raise ConfigError(f"{file} has no `storage` section. Give the registry's own config file.")
-    return documents.validate(StorageConfig, document["storage"], f"{file}, under storage", file.absolute().parent)

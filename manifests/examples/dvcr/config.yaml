@@ -1,4 +1,5 @@
 namespace: d8-virtualization
+instance: d8-virtualization
 registry:
   workload: deployment/dvcr
   url: https://dvcr.d8-virtualization.svc:443

@@ -3,7 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: d8-virtualization
 resources:
-  - ../../crds
   - ../../base
 images:
   - {name: lowtide-job, newName: registry.example.com/tools/lowtide-job}
@@ -20,7 +19,23 @@ replacements:
       - select: {kind: Deployment, name: lowtide-webhook}
         fieldPaths: ["spec.template.metadata.annotations.[lowtide.dev/config]"]
         options: {create: true}
+# Cluster-wide objects end in the config's `instance`, so that another install can't take them over.
+transformers:
+  - |
+    apiVersion: builtin
+    kind: PrefixSuffixTransformer
+    metadata: {name: instance}
+    suffix: -d8-virtualization
+    fieldSpecs:
+      - {kind: ClusterRole, path: metadata/name}
+      - {kind: ClusterRoleBinding, path: metadata/name}
+      - {kind: MutatingWebhookConfiguration, path: metadata/name}
+      - {kind: ValidatingWebhookConfiguration, path: metadata/name}
 patches:
+  - target: {kind: ClusterRole, name: lowtide-webhook}
+    patch: |
+      - {op: test, path: /rules/7/resourceNames, value: [lowtide]}
+      - {op: replace, path: /rules/7/resourceNames, value: [lowtide-d8-virtualization]}
   - path: cleaner.yaml
   # The Deployment that `registry.workload` names.
   - target: {kind: Role, name: lowtide-registry}

@@ -1,4 +1,5 @@
 namespace: registry
+instance: registry
 registry:
   workload: deployment/registry
   url: http://registry.registry.svc:5000

@@ -17,7 +17,7 @@ kinds:
       keepsRepository: >-
         object.?status.?phase.orValue('') != 'Ready' ||
         !object.?status.?target.?registryURL.orValue('').matches('/[^/]+:[^/]+$')
-    postpone: &always
+    postpone:
       when: true
       # The controller also shows Failed when its Pod is refused. That message quotes Lowtide's, and never counts.
       settled: &settled >-
@@ -54,9 +54,20 @@ kinds:
         object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] &&
         object.?status.?target.?persistentVolumeClaimName.orValue('') != '' ?
         object.?status.?target.?registryURL.orValue('') : ''
-    postpone: *always
+    postpone:
+      # An image that goes from another object onto a claim writes nothing to the registry.
+      when: >-
+        !(object.?spec.?storage.orValue('') in ['PersistentVolumeClaim', 'Kubernetes'] &&
+          object.?spec.?dataSource.?type.orValue('') == 'ObjectRef')
+      settled: *settled
+      status: {phase: Pending}
     idle: *idle
     provisioning: *provisioning
+    downloading: &downloading >-
+      !has(object.metadata.deletionTimestamp) &&
+      object.?spec.?dataSource.?objectRef.?kind.orValue('') in ['ClusterVirtualImage', 'VirtualImage'] &&
+      object.?status.?conditions.orValue([]).exists(c, c.?type.orValue('') == 'Ready' &&
+        c.?status.orValue('') == 'False' && c.?reason.orValue('') == 'Provisioning')
 
   - apiVersion: virtualization.deckhouse.io/v1alpha2
     kind: VirtualDisk
@@ -72,6 +83,7 @@ kinds:
       status: {phase: Pending}
     idle: *idle
     provisioning: *provisioning
+    downloading: *downloading
 
 writerPods:
   # The controller takes a gated Pod for a lasting failure, but retries a refused one.

@@ -17,6 +17,14 @@ from testbed.servers.tools import LOWTIDE_WEBHOOK, tool
 
 MONITORING = PROJECT / "manifests/monitoring"
 RULES = yaml.safe_load((MONITORING / "rules.yaml").read_text())
+DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
+
+
+def test_the_dashboards_queries_are_promql(tmp_path):
+    queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+    rules = [{"record": f"query_{number}", "expr": query} for number, query in enumerate(queries)]
+    (file := tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    assert f"{len(queries)} rules found" in run(tool("promtool"), "check", "rules", file).stdout
 
 
 def test_the_alerts_fire_when_they_should_and_have_a_runbook_entry():
@@ -61,7 +69,7 @@ def test_metrics_follow_a_real_run_and_cover_the_rules(cluster, api, controller,
         assert 0 < found["window_seconds"] < 60
         assert found["admission_requests_total patched mutate"] == 2
 
-        used = set(re.findall(r"lowtide_(\w+)", str(RULES)))
+        used = set(re.findall(r"lowtide_(\w+)", str([RULES, DASHBOARD])))
         assert used <= {name.split()[0] for name in found}
         documented = (PROJECT / "docs/monitoring.md").read_text()
         assert [name for name in re.findall(r"# TYPE (lowtide_\w+)", page()) if name not in documented] == []

@@ -1,4 +1,4 @@
-"""Registries as people deploy them, as lists of Kubernetes objects. The Deployment is first."""
+"""Registries as people deploy them, as lists of Kubernetes objects. The workload is first."""
 
 import base64
 from datetime import UTC, datetime, timedelta
@@ -51,6 +51,21 @@ def plain(name="registry", namespace="registry", *, mode="ReadWriteOnce", port=5
         ),
         build("v1", "Service", name, namespace, spec=service),
         build("v1", "PersistentVolumeClaim", name, namespace, spec=claim),
+    ]
+
+
+def as_stateful_set(objects, replicas=1):
+    """With its claim from a template, behind a headless Service."""
+    workload, service, claim, *rest = objects
+    name = workload["metadata"]["name"]
+    del pod_of(objects)["volumes"][0]
+    template = {"metadata": {"name": "data"}, "spec": claim["spec"]}
+    spec = {"replicas": replicas, "serviceName": name, "volumeClaimTemplates": [template]}
+    return [
+        workload.with_(kind="StatefulSet", spec=spec),
+        service.with_(spec={"clusterIP": "None"}),
+        claim.with_(metadata={"name": f"data-{name}-0"}),
+        *rest,
     ]
 
 
@@ -109,3 +124,21 @@ def dvcr():
     pod_of(objects)["containers"].append({"name": "kube-rbac-proxy", "image": "registry.invalid/proxy:1"})
     credentials = secret("dvcr-secrets", namespace, htpasswd=f"admin:{HASH}", passwordRW=PASSWORD, salt=PASSWORD)
     return _secured(objects, tls_secret("dvcr-tls", namespace, f"dvcr.{namespace}.svc"), credentials)
+
+
+def dvcr_1_10():
+    """It has an auth of its own with two accounts, and its collector in a second container."""
+    objects = dvcr()
+    main = pod_of(objects)["containers"][0]
+    main["env"] = main["env"][2:]
+    main["command"] = ["/usr/bin/registry", "serve", "/etc/docker/registry/config.yml"]
+    pod_of(objects)["containers"].append(main | {"name": "dvcr-garbage-collection", "command": ["dvcr-cleaner"]})
+    accounts = {"adminusername": "admin", "adminpasswordfile": "/auth/passwordRW"}
+    accounts |= {"pullerusername": "node-puller", "pullerpasswordfile": "/auth/passwordRO"}
+    config = objects[3]["data"]
+    config["config.yml"] += yaml.safe_dump({"auth": {"dvcr-k8s": accounts}})
+    pod_of(objects)["volumes"][-1]["secret"]["items"] = [
+        {"key": key, "path": key} for key in ("passwordRW", "passwordRO")
+    ]
+    objects[-1]["data"]["passwordRO"] = objects[-1]["data"]["passwordRW"]
+    return objects

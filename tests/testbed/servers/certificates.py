@@ -8,6 +8,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from testbed.servers.processes import run
+
 
 def self_signed(folder):
     """The paths of a new certificate for 127.0.0.1, which is its own CA, and of its key."""
@@ -33,3 +35,14 @@ def self_signed(folder):
         key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
     )
     return folder / "tls.crt", folder / "tls.key"
+
+
+def from_plain_ca(folder):
+    """The paths of a CA without key usages, as MicroK8s has one, of a certificate for 127.0.0.1, and of its key."""
+    ca, ca_key, certificate, key = (Path(folder, name) for name in ("ca.crt", "ca.key", "public.crt", "private.key"))
+    ca.parent.mkdir(parents=True, exist_ok=True)
+    new = ("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes")
+    run(*new, "-subj", "/CN=plain-ca", "-out", ca, "-keyout", ca_key)
+    leaf = ("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE")
+    run(*new, "-subj", "/CN=server", *leaf, "-CA", ca, "-CAkey", ca_key, "-out", certificate, "-keyout", key)
+    return ca, certificate, key

@@ -124,7 +124,9 @@ class Cluster:
 
     def kubeconfig_for(self, service_account, namespace=NAMESPACE):
         """A kubeconfig with the rights that the manifests give `lowtide-cleaner` or `lowtide-webhook`."""
-        return self.write_kubeconfig(service_account, self.token_for(service_account, namespace), namespace)
+        return self.write_kubeconfig(
+            f"{namespace}.{service_account}", self.token_for(service_account, namespace), namespace
+        )
 
     def token_for(self, service_account, namespace=NAMESPACE):
         path = self.api.path("ServiceAccount", service_account, namespace) + "/token"

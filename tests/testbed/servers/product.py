@@ -59,9 +59,9 @@ class Result:
 class Command(Process):
     """A `lowtide` command under way. Its `output` is its stderr so far."""
 
-    def __init__(self, args, folder, **options):
+    def __init__(self, args, folder, program=(LOWTIDE,), **options):
         self._stdout = folder / "stdout"
-        super().__init__([LOWTIDE, *args], folder / "stderr", stdout=self._stdout, **options)
+        super().__init__([*program, *args], folder / "stderr", stdout=self._stdout, **options)
 
     def result(self, timeout=120):
         return Result(self.wait(timeout), self._stdout.read_text(), self.output)
@@ -77,7 +77,7 @@ class Lowtide:
     def __init__(self, folder, registry=None, cluster=None):
         self.config = config_for(registry)
         self._folder, self._cluster = Path(folder), cluster
-        self._commands = []
+        self._commands, self.program = [], (LOWTIDE,)
 
     def __enter__(self):
         return self
@@ -99,7 +99,7 @@ class Lowtide:
             variables["LOWTIDE_CONFIG"].write_text(yaml.safe_dump(document))
         if kubeconfig or self._cluster:
             variables["KUBECONFIG"] = kubeconfig or self._cluster.kubeconfig_for("lowtide-cleaner")
-        self._commands.append(Command(args, folder, env=variables | (env or {}), input=input))
+        self._commands.append(Command(args, folder, self.program, env=variables | (env or {}), input=input))
         return self._commands[-1]
 
     def use_defaults(self):
@@ -119,6 +119,7 @@ class Webhook:
         self.url = f"https://{self._listen}"
         self._registered_url = url or self.url
         self.config = merged(config_for(), sections)
+        self.name = "-".join(filter(None, ["lowtide", self.config.get("instance")]))
         self.process = None
 
     def __enter__(self):
@@ -138,7 +139,10 @@ class Webhook:
         self.process = Process(
             [*self._program, "--config", config_file, "--listen", self._listen, "--url", self._registered_url],
             self._folder / "webhook.log",
-            env={"KUBECONFIG": self._kubeconfig or self._cluster.kubeconfig_for("lowtide-webhook")},
+            env={
+                "KUBECONFIG": self._kubeconfig
+                or self._cluster.kubeconfig_for("lowtide-webhook", self.config["namespace"])
+            },
         )
         answered = self._answered()
         self.process.wait_until(self._ready, "the webhook is ready")
@@ -164,7 +168,7 @@ class Webhook:
 
     def tls_context(self):
         """Trusts what the API server trusts."""
-        entries = self._cluster.api.get("MutatingWebhookConfiguration", "lowtide").get("webhooks")
+        entries = self._cluster.api.get("MutatingWebhookConfiguration", self.name).get("webhooks")
         if not entries:
             raise ConnectionError("The webhook has not registered itself")
         return ssl.create_default_context(cadata=base64.b64decode(entries[0]["clientConfig"]["caBundle"]).decode())

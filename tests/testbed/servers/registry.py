@@ -28,7 +28,8 @@ BACK_ENDS = ("filesystem", "s3")
 class Registry:
     """`with Registry(root) as registry`. `auth=True` or a user's name asks for Basic auth with `PASSWORD`.
 
-    Several registries on one root are replicas. Their own files go beside the root, never in it.
+    `cache` is True for one in memory, or a `Redis`. Several registries on one root are replicas.
+    Their own files go beside the root, never in it. `tls` is True, or a CA, a certificate and its key.
     """
 
     def __init__(self, root, cache=False, readonly=False, tls=False, auth=None, delete=True, bucket=None):
@@ -42,7 +43,10 @@ class Registry:
         self.folder = self.root.with_name(f"{self.root.name}-server-{port}")
         self.folder.mkdir(exist_ok=True)
         self.config_file = self.folder / "registry.yaml"
-        self.ca_file, self._key_file = self_signed(self.folder) if tls else (None, None)
+        if tls is True:
+            certificate, key = self_signed(self.folder)
+            tls = certificate, certificate, key
+        self.ca_file, self._certificate, self._key_file = tls or (None, None, None)
         self.username = "tester" if auth is True else auth
         self.password_file = self.folder / "password" if auth else None
         self._headers = {}
@@ -79,7 +83,7 @@ class Registry:
     def start(self):
         self.config_file.write_text(json.dumps(self._config(), indent=2))
         command = [tool("docker-registry"), "serve", self.config_file]
-        self.process = Process(command, self.folder / "registry.log", env=self.env)
+        self.process = Process(command, self.folder / "registry.log", env={"OTEL_TRACES_EXPORTER": "none"} | self.env)
         self.process.wait_until(self._ready, "the registry is ready")
         return self
 
@@ -109,9 +113,10 @@ class Registry:
             "validation": {"disabled": True},
         }
         if self.cache:
-            storage["cache"] = {"blobdescriptor": "inmemory"}
+            storage["cache"] = {"blobdescriptor": "inmemory" if self.cache is True else "redis"}
+            config |= {} if self.cache is True else {"redis": self.cache.section}
         if self.ca_file:
-            config["http"]["tls"] = {"certificate": str(self.ca_file), "key": str(self._key_file)}
+            config["http"]["tls"] = {"certificate": str(self._certificate), "key": str(self._key_file)}
         if self.username:
             config["auth"] = {"htpasswd": {"realm": "testbed", "path": str(self.folder / "htpasswd")}}
         return config

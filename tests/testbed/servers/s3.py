@@ -1,4 +1,4 @@
-"""A real S3 server, garage, on loopback, with dummy credentials."""
+"""Real S3 servers, garage and MinIO, on loopback, with dummy credentials."""
 
 import os
 import re
@@ -15,24 +15,15 @@ from testbed.servers.tools import tool
 ACCESS_KEY, SECRET_KEY, REGION = "GK" + "0" * 24, "ab" * 32, "us-east-1"
 
 
-class Garage:
+class S3Server:
     def __init__(self, folder):
         # Tests also make clients in their own process.
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(NO_AWS, no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', '')}")
-        self._folder, port = Path(folder), free_port()
+        self._folder, self.port = Path(folder), free_port()
         self._folder.mkdir(parents=True, exist_ok=True)
-        self.url = f"http://127.0.0.1:{port}"
-        self._admin_address = f"127.0.0.1:{free_port()}"
-        rpc = f"127.0.0.1:{free_port()}"
-        self._config = self._folder / "garage.toml"
-        self._config.write_text(
-            f'metadata_dir = "{self._folder}/meta"\ndata_dir = "{self._folder}/data"\ndb_engine = "lmdb"\n'
-            f'replication_factor = 1\nrpc_bind_addr = "{rpc}"\nrpc_public_addr = "{rpc}"\nrpc_secret = "{"0" * 64}"\n'
-            f'[s3_api]\ns3_region = "{REGION}"\napi_bind_addr = "127.0.0.1:{port}"\n'
-            f'[admin]\napi_bind_addr = "{self._admin_address}"\n'
-        )
+        self.url = f"http://127.0.0.1:{self.port}"
         options = Config(
             connect_timeout=5,
             read_timeout=60,
@@ -43,6 +34,52 @@ class Garage:
         )
         self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION).client(
             "s3", endpoint_url=self.url, config=options
+        )
+
+    def __exit__(self, *_):
+        self.process.kill()
+
+    def bucket(self, root="registry"):
+        name = f"test-{os.urandom(6).hex()}"
+        self.client.create_bucket(Bucket=name)
+        return Bucket(self, name, root)
+
+
+class Minio(S3Server):
+    """It has versions, and lists multipart uploads in a way of its own."""
+
+    def __enter__(self):
+        login = {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
+        # As CI, it also takes a folder on the system's own disk.
+        quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "1", "HOME": self._folder}
+        command = [tool("minio"), "server", self._folder / "data", f"--address=127.0.0.1:{self.port}"]
+        self.process = Process(command, self._folder / "minio.log", env=login | quiet)
+        self.process.wait_until(self._ready, "MinIO is up")
+        return self
+
+    def restart(self):
+        self.process.kill()
+        self.__enter__()
+
+    def _ready(self):
+        try:
+            return urllib3.request("GET", f"{self.url}/minio/health/cluster", timeout=5, retries=False).status == 200
+        except urllib3.exceptions.HTTPError:
+            return False
+
+
+class Garage(S3Server):
+    def __init__(self, folder):
+        super().__init__(folder)
+        port = self.port
+        self._admin_address = f"127.0.0.1:{free_port()}"
+        rpc = f"127.0.0.1:{free_port()}"
+        self._config = self._folder / "garage.toml"
+        self._config.write_text(
+            f'metadata_dir = "{self._folder}/meta"\ndata_dir = "{self._folder}/data"\ndb_engine = "lmdb"\n'
+            f'replication_factor = 1\nrpc_bind_addr = "{rpc}"\nrpc_public_addr = "{rpc}"\nrpc_secret = "{"0" * 64}"\n'
+            f'[s3_api]\ns3_region = "{REGION}"\napi_bind_addr = "127.0.0.1:{port}"\n'
+            f'[admin]\napi_bind_addr = "{self._admin_address}"\n'
         )
 
     def __enter__(self):
@@ -57,14 +94,6 @@ class Garage:
             self.process.kill()
             raise
         return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-
-    def bucket(self, root="registry"):
-        name = f"test-{os.urandom(6).hex()}"
-        self.client.create_bucket(Bucket=name)
-        return Bucket(self, name, root)
 
     def set_quota(self, bucket, size):
         self._admin("bucket", "set-quotas", self._id_of(bucket), "--max-size", str(size))
@@ -93,14 +122,15 @@ class Garage:
 class Bucket:
     """Keys are relative to the registry's root directory."""
 
-    def __init__(self, garage, name, root):
-        self.client, self.name, self.prefix = garage.client, name, f"{root}/" if root else ""
+    def __init__(self, server, name, root):
+        self.client, self.name, self.prefix = server.client, name, f"{root}/" if root else ""
         # The `storage.s3` section, for the registry and for Lowtide alike.
         self.config = {
             "bucket": name,
             "rootdirectory": f"/{root}",
             "region": REGION,
-            "regionendpoint": garage.url,
+            "regionendpoint": server.url,
+            "forcepathstyle": True,
             "secure": False,
             "accesskey": ACCESS_KEY,
             "secretkey": SECRET_KEY,

@@ -27,6 +27,7 @@ LOWTIDE_WEBHOOK = Path(sys.executable).with_name("lowtide-webhook")
 
 # Program: its conda-forge package and version.
 CONDA = {
+    "actionlint": ("actionlint", "1.7.12"),
     "coredns": ("coredns", "1.8.4"),
     "cosign": ("cosign", "2.6.0"),
     "crane": ("crane", "0.21.6"),
@@ -35,10 +36,13 @@ CONDA = {
     "helm": ("kubernetes-helm", "4.2.0"),
     **dict.fromkeys(
         ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubelet"],
-        ("kubernetes-server", "1.34.3"),
+        ("kubernetes-server", os.environ.get("TEST_KUBERNETES", "1.34.3")),
     ),
     "kubectl": ("kubernetes-client", "1.34.3"),
+    "minio": ("minio-server", "2025.01.20.14.49.07"),
     "oras": ("oras", "1.2.3"),
+    "python3.13": ("python", "3.13.16"),
+    "redis-server": ("redis-server", "8.8.0"),
     "skopeo": ("skopeo", "1.22.0"),
 }
 
@@ -51,12 +55,17 @@ DEBIAN = {
     "promtool": ("prometheus",),
 }
 
-EVERYDAY = ("etcd", "kube-apiserver", "kubectl", "crane", "cosign", "oras", "skopeo", "garage", "docker-registry")
+EVERYDAY = (
+    *("etcd", "kube-apiserver", "kubectl", "helm", "crane", "cosign", "oras", "skopeo"),
+    *("docker-registry", "garage", "minio", "redis-server"),
+)
 
 
 @functools.cache
 def tool(program: str) -> str:
     """The path of a program, which is installed first if need be."""
+    if program == "docker-registry" and (chosen := os.environ.get("TEST_REGISTRY")):
+        return chosen
     if program in CONDA:
         return str(conda_prefix(*CONDA[program]) / "bin" / program)
     if program not in DEBIAN:

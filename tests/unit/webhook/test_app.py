@@ -31,7 +31,7 @@ def refused():
 
 @pytest.fixture
 def client(lease, refused):
-    scope = decisions.Scope([documents.validate(Profile, PROFILE, "test")])
+    scope = decisions.Scope([documents.validate(Profile, PROFILE, "test")], "lowtide")
     return create_app(scope, lease, refused.append, CollectorRegistry()).test_client()
 
 

@@ -8,7 +8,7 @@ from lowtide.profiles import load_profiles
 from lowtide.window import Window
 from lowtide_webhook.decisions import ADMIT, Scope, mutate, validate
 
-SCOPE = Scope(load_profiles(["deckhouse"]))
+SCOPE = Scope(load_profiles(["deckhouse"]), "lowtide")
 GROUP = "virtualization.deckhouse.io"
 NOW = 1_800_000_000.0
 OPEN = Window(holder="job", phase="Draining", expires=NOW + 60, ends_by=NOW + 600)

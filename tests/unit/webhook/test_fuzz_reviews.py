@@ -37,7 +37,7 @@ def test_any_review_is_answered_or_is_a_400(caplog):
     caplog.set_level(logging.CRITICAL, "lowtide_webhook.app")
     window = Window(holder="job", phase="Sweeping", expires=60)
     lease = SimpleNamespace(window=window, now=lambda: 0.0, is_current=lambda: True)
-    app = create_app(decisions.Scope(load_profiles(["deckhouse"])), lease, [].append, CollectorRegistry())
+    app = create_app(decisions.Scope(load_profiles(["deckhouse"]), "lowtide"), lease, [].append, CollectorRegistry())
 
     @settings(max_examples=150, derandomize=True, database=None, deadline=None)
     @given(st.sampled_from(["/mutate", "/validate"]), REQUESTS)

@@ -14,6 +14,7 @@ from lowtide_cleaner.cluster.barrier.cleanup_run import LISTED, CleanupRun
 from lowtide_cleaner.cluster.barrier.maintenance import Maintenance
 from lowtide_cleaner.cluster.barrier.registry_control import RegistryControl
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
+from lowtide_cleaner.cluster.barrier.stopping import Stopping
 from lowtide_cleaner.cluster.cluster import Cluster
 from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.gc.ports import Barrier, OpenWindow
@@ -44,11 +45,15 @@ class ClusterBarrier(Barrier):
         replicas = Replicas(kube, lambda found: record.update(replicas=[each._asdict() for each in found[:LISTED]]))
         self._control = RegistryControl(cluster, registry, replicas, outcome.holder, lease.check)
         self._has_lease = self._read_only_until_purge = False
+        self.cache, self._workload = registry.cache, Workload.of(kube, cluster.config)
+        self._stopping = self._workload and Stopping(
+            kube, self._workload, registry, outcome.holder, gc.restart_timeout, lease.check
+        )
 
     def acquire(self) -> None:
         self._maintenance.begin()
         self._has_lease = True
-        self._record.begin(Workload.of(self._cluster.kube, self._cluster.config))
+        self._record.begin(self._workload)
 
     def check_alone(self) -> None:
         self._maintenance.resume_leftovers()
@@ -79,6 +84,24 @@ class ClusterBarrier(Barrier):
         if until_purge:
             self.enter(Phase.PURGING)
 
+    def can_stop(self) -> bool:
+        return bool(self._stopping and self._stopping.is_possible())
+
+    def is_down(self) -> bool:
+        return bool(self._stopping and self._stopping.is_down())
+
+    @contextmanager
+    def stopped(self) -> Iterator[bool]:
+        """It waits for no import, as none can end on a full disk."""
+        assert self._stopping
+        self.enter(Phase.SWEEPING)
+        self.check_alone()
+        try:
+            self._stopping.stop()
+            yield True
+        finally:
+            self._stopping.start()
+
     def enter(self, phase: Phase, waiting_for: tuple[str, ...] = ()) -> None:
         if not self._read_only_until_purge:
             self._record.update(phase=phase, waitingFor=waiting_for[:LISTED] or None)
@@ -86,6 +109,8 @@ class ClusterBarrier(Barrier):
 
     def guard(self) -> None:
         self._maintenance.lease.check()
+        if self._stopping:
+            self._stopping.check()
         if self._read_only_until_purge:
             self._control.check_barrier()
 

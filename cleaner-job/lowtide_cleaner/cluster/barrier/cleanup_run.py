@@ -1,4 +1,4 @@
-"""A run's CleanupRun, and the condition on the registry. Nothing depends on them, so a failure is only a warning."""
+"""A run's CleanupRun, its Event, and the registry's condition. Nothing depends on them, so a failure only warns."""
 
 import logging
 import threading
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lowtide import names
+from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube, ignoring
 from lowtide.lease import LeaseLost
 from lowtide.resources import CLEANUP_RUNS, Object
@@ -32,6 +33,7 @@ class CleanupRun:
         self._spec = {"holder": outcome.holder, "mode": mode, "selective": selective}
         self._wanted: Object = {"phase": Phase.PLANNING, "startTime": format_time(kube.now())}
         self._stored: Object | None = None
+        self._record: Object | None = None
         self._writing = threading.Lock()
         self._warned: set[str] = set()
         self._workload: Workload | None = None
@@ -63,6 +65,10 @@ class CleanupRun:
         with self._changing:
             self._wanted = self._wanted | _final_status(self._outcome, self._kube.now())
         self._write()
+        if self._record:
+            outcome, is_well = self._outcome, not self._outcome.exit_code
+            text = f"{outcome.reason}: {outcome.message}" if outcome.reason else outcome.message
+            record_event(self._kube, CLEANUP_RUNS, self._record, f"Cleanup{outcome.result}", text, warning=not is_well)
         with self._warning():
             ended = [run for run in self._others() if (run.get("status") or {}).get("phase") not in list(Phase)]
             for record in ended[: 1 - KEPT_RECORDS]:
@@ -80,7 +86,7 @@ class CleanupRun:
                 self._create()
             wanted, stored = self._wanted, self._stored or {}
             if changes := {key: value for key, value in wanted.items() if stored.get(key) != value}:
-                self._patch(self._outcome.run, changes)
+                self._record = self._patch(self._outcome.run, changes)
                 self._stored = wanted
         with self._writing, self._warning("The registry's condition"):
             wanted = self._wanted
@@ -100,8 +106,9 @@ class CleanupRun:
             self._kube.create(CLEANUP_RUNS.path(self._kube.namespace), record, timeout=_SECONDS)
         self._stored = {}
 
-    def _patch(self, name: str, status: Object) -> None:
-        self._kube.patch(CLEANUP_RUNS.path(self._kube.namespace, name, "status"), {"status": status}, timeout=_SECONDS)
+    def _patch(self, name: str, status: Object) -> Object:
+        path = CLEANUP_RUNS.path(self._kube.namespace, name, "status")
+        return self._kube.patch(path, {"status": status}, timeout=_SECONDS)
 
     @contextmanager
     def _warning(self, what: str = _RECORD) -> Iterator[None]:
@@ -109,7 +116,7 @@ class CleanupRun:
             yield
         except ApiError as error:
             if what not in self._warned:
-                fix = " Apply manifests/crds." if error.status == 404 and what == _RECORD else ""
+                fix = " Restart the webhook, which applies the CRDs." if error.status == 404 and what == _RECORD else ""
                 log.warning("%s is not up to date. %s%s", what, error, fix)
             self._warned.add(what)
 

@@ -1,4 +1,4 @@
-"""What a run does to the registry: asking each replica, restarting one that caches, and the read-only barrier."""
+"""What a run does to the registry: asking each replica, restarting one that caches, and making it read-only."""
 
 import logging
 import time
@@ -9,12 +9,12 @@ from lowtide.kube import ignoring
 from lowtide.resources import Object
 from lowtide.workload import Workload, has_switch
 from lowtide_cleaner.cluster.barrier.replicas import Replicas
-from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
+from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout, why_no_restart
 from lowtide_cleaner.cluster.cluster import Cluster, or_refuse
 from lowtide_cleaner.gc import preflight
 from lowtide_cleaner.gc.preflight import check_registry, each_replica
 from lowtide_cleaner.registry.client import Registry
-from lowtide_cleaner.storage import Files, Guard, Isolation
+from lowtide_cleaner.storage import Files, Guard
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class RegistryControl:
     def __init__(self, cluster: Cluster, registry: Registry, replicas: Replicas, holder: str, guard: Guard) -> None:
         kube, gc, workload = cluster.kube, cluster.config.gc, Workload.of(cluster.kube, cluster.config)
-        self.registry, self.read_only = registry, cluster.isolation is Isolation.READ_ONLY
+        self.registry, self.read_only = registry, gc.mode == "ReadOnly"
         if self.read_only and not workload:
             raise ConfigError("gc.mode ReadOnly needs registry.workload. Set it, such as to deployment/registry.")
         self._workload, self._replicas, self._holder, self._guard = workload, replicas, holder, guard
@@ -34,18 +34,16 @@ class RegistryControl:
         self._barrier_trusted_until = 0.0
 
     def preflight(self, storage: Files) -> None:
-        with or_refuse("the registry's Deployment and replicas"):
-            deployment = _existing(self._workload) if self._workload else None
+        with or_refuse("the registry's workload and replicas"):
+            stored = _existing(self._workload) if self._workload else None
             if self._workload and self._rollout and self._workload.make_writable():
-                log.info("Making the registry writable, which a dead run left read-only")
+                log.info("Making the registry writable, which a dead run left read-only or stopped")
                 self._rollout.wait()
-            self._replicas.follow(self.registry.url, deployment)
+            self._replicas.follow(self.registry.url, stored)
             addresses = self._replicas.addresses() or ()
-        self._canary = check_registry(storage, self.registry, addresses, bool(deployment), preflight.OR_SET_WORKLOAD)
-        if deployment and deployment["spec"].get("paused") and (self._canary or self.read_only):
-            raise Refused(
-                Reason.REGISTRY_NOT_READY, f"{self._workload} is paused, so it can't be restarted. Resume it."
-            )
+        self._canary = check_registry(storage, self.registry, addresses, bool(stored), preflight.OR_SET_WORKLOAD)
+        if stored and (self._canary or self.read_only) and (problem := why_no_restart(stored)):
+            raise Refused(Reason.REGISTRY_NOT_READY, f"{self._workload} {problem}.")
 
     def before_move(self) -> None:
         if not (self.read_only and self._workload and self._rollout):
@@ -66,7 +64,7 @@ class RegistryControl:
             )
 
     def check_barrier(self) -> None:
-        """A reverted switch shows in the Deployment before any new Pod can take a push."""
+        """A reverted switch shows in the workload before any new Pod can take a push."""
         if time.monotonic() < self._barrier_trusted_until:
             return
         asked = time.monotonic()
@@ -118,8 +116,8 @@ class RegistryControl:
             raise Refused(
                 Reason.REGISTRY_CACHES,
                 f"The registry at {self.registry.url} remembers a deleted blob after a restart of {self._workload}. "
-                "Its cache is in Redis, or that is not its Deployment. Remove storage.cache.blobdescriptor from its "
-                "config, or set it to inmemory.",
+                "If its cache is in Redis, set registry.redis, as `lowtide init` does. Otherwise correct "
+                "registry.workload, or remove storage.cache.blobdescriptor from the registry's config.",
             )
 
     def _any_replica(self, question: Callable[[Registry], bool]) -> bool:

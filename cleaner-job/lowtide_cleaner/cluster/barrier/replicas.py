@@ -69,9 +69,9 @@ class Replicas:
         self._source: Source | None = None
         self._slices: Mirror | None = None
 
-    def follow(self, url: str, deployment: Object | None) -> None:
+    def follow(self, url: str, workload: Object | None) -> None:
         labels = (urlsplit(url).hostname or "").split(".")
-        namespace = deployment["metadata"]["namespace"] if deployment else self._kube.namespace
+        namespace = workload["metadata"]["namespace"] if workload else self._kube.namespace
         try:
             services = list(self._kube.objects(SERVICES, labels[1] if labels[2:3] == ["svc"] else namespace))
         except ApiError as error:
@@ -79,7 +79,7 @@ class Replicas:
                 raise
             log.warning("The registry's replicas are unknown, so its address is asked many times instead. %s", error)
             return
-        pod_labels = deployment and deployment["spec"]["template"]["metadata"].get("labels")
+        pod_labels = workload and workload["spec"]["template"]["metadata"].get("labels")
         self._source = find_source(services, url, self._kube.namespace, pod_labels)
         if source := self._source:
 

@@ -1,4 +1,4 @@
-"""Restarting the registry's Deployment, and waiting until only its new Pods are left."""
+"""Restarting the registry, and waiting until only its new Pods are left."""
 
 import os
 import time
@@ -24,8 +24,8 @@ class Rollout:
     def restart(self) -> None:
         stamp = format_micro_time(self._kube.now())
 
-        def edit(deployment: Object) -> None:
-            annotations = deployment["spec"]["template"]["metadata"].setdefault("annotations", {})
+        def edit(workload: Object) -> None:
+            annotations = workload["spec"]["template"]["metadata"].setdefault("annotations", {})
             if (before := annotations.get(RESTARTED_AT)) != stamp:
                 self._unfinished = stamp, before
             annotations[RESTARTED_AT] = stamp
@@ -40,8 +40,8 @@ class Rollout:
             return
         stamp, before = self._unfinished
 
-        def edit(deployment: Object) -> None:
-            annotations = deployment["spec"]["template"]["metadata"].get("annotations") or {}
+        def edit(workload: Object) -> None:
+            annotations = workload["spec"]["template"]["metadata"].get("annotations") or {}
             if annotations.get(RESTARTED_AT) == stamp:
                 del annotations[RESTARTED_AT]
                 annotations.update({RESTARTED_AT: before} if before else {})
@@ -56,10 +56,10 @@ class Rollout:
         since = time.monotonic()
         while True:
             self._guard()
-            deployment = self._workload.get()
-            pods = self._pods(deployment)
+            workload = self._workload.get()
+            pods = self._pods(workload)
             leaving = [pod for pod in pods if "deletionTimestamp" in pod["metadata"]]
-            if _is_complete(deployment) and not leaving and len(pods) == deployment["spec"]["replicas"]:
+            if _is_complete(workload) and not leaving and len(pods) == workload["spec"]["replicas"]:
                 return
             for pod in pods:
                 if pod["spec"].get("nodeName", node) != node and claims & _claims(pod):
@@ -82,21 +82,36 @@ class Rollout:
                 )
             time.sleep(POLL_SECONDS)
 
+    def wait_until_gone(self) -> None:
+        since = time.monotonic()
+        while pods := self._pods(self._workload.get()):
+            self._guard()
+            grace = max(pod["metadata"].get("deletionGracePeriodSeconds", 0) for pod in pods)
+            if time.monotonic() - since > self._timeout + grace:
+                raise Refused(
+                    Reason.REGISTRY_NOT_READY,
+                    f"{self._workload} did not stop in {format_duration(self._timeout)}. See `kubectl describe` on its "
+                    "Pods, and that no autoscaler or GitOps tool scales it up again.",
+                )
+            time.sleep(POLL_SECONDS)
+
     def _not_ready(self, cause: str) -> Refused:
         return Refused(Reason.REGISTRY_NOT_READY, f"{self._workload} did not come back: {cause}.")
 
-    def _pods(self, deployment: Object) -> list[Object]:
-        labels = deployment["spec"]["selector"].get("matchLabels") or {}
+    def _pods(self, workload: Object) -> list[Object]:
+        labels = workload["spec"]["selector"].get("matchLabels") or {}
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         return [
             pod
             for pod in self._kube.objects(PODS, self._workload.namespace, labelSelector=selector)
             if pod["status"].get("phase") not in ("Succeeded", "Failed")
-            and any(
-                owner["kind"] == "ReplicaSet" and owner["name"].rpartition("-")[0] == self._workload.name
-                for owner in pod["metadata"].get("ownerReferences") or []
-            )
+            and any(map(self._is_own, pod["metadata"].get("ownerReferences") or []))
         ]
+
+    def _is_own(self, owner: Object) -> bool:
+        name = owner["name"].rpartition("-")[0] if owner["kind"] == "ReplicaSet" else owner["name"]
+        kind = "Deployment" if owner["kind"] == "ReplicaSet" else owner["kind"]
+        return (kind, name) == (self._workload.resource.kind, self._workload.name)
 
     def _held_volumes(self) -> tuple[str, set[str]]:
         """This Pod's node, and its claims that no other node can mount meanwhile."""
@@ -108,6 +123,17 @@ class Rollout:
         return pod["spec"].get("nodeName", ""), {claim for claim in modes if "ReadWriteMany" not in modes[claim]}
 
 
+def why_no_restart(workload: Object) -> str | None:
+    """Why a new Pod template would not replace all its Pods, and the fix."""
+    spec = workload["spec"]
+    strategy = spec.get("updateStrategy") or {}
+    if spec.get("paused"):
+        return "is paused, so it can't be restarted. Resume it"
+    if strategy.get("type") == "OnDelete" or (strategy.get("rollingUpdate") or {}).get("partition"):
+        return "replaces not every Pod by itself. Set its updateStrategy to RollingUpdate, with no partition"
+    return None
+
+
 def _claims(pod: Object) -> set[str]:
     sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes") or [])
     return {source["claimName"] for source in sources if source}
@@ -117,8 +143,8 @@ def _ready(pod: Object) -> bool:
     return any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions") or [])
 
 
-def _is_complete(deployment: Object) -> bool:
-    status = deployment.get("status") or {}
+def _is_complete(workload: Object) -> bool:
+    status = workload.get("status") or {}
     counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")}
-    seen: bool = status.get("observedGeneration", 0) >= deployment["metadata"]["generation"]
-    return seen and counts == {deployment["spec"]["replicas"]}
+    seen: bool = status.get("observedGeneration", 0) >= workload["metadata"]["generation"]
+    return seen and counts == {workload["spec"]["replicas"]}

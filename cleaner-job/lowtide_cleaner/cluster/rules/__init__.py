@@ -86,7 +86,7 @@ class ScheduledRules(PolicyRules):
         if refusal := self.doubt(plan):
             raise refusal
         # Only now, so that a mistaken first run from another cluster does not make the store its own.
-        self._usage.claim()
+        self._is_claimed = self._usage.claim()
 
     def prune(self) -> bool:
         pruned = self._prune()
@@ -103,6 +103,8 @@ class ScheduledRules(PolicyRules):
             raise refusal
 
     def finish(self) -> None:
+        if not self._is_claimed:
+            self._usage.claim()
         if not self._evaluator.history.save():
             log.warning("There is no room to note what is in use, so gc.keepAfterUse does not count from this run")
 

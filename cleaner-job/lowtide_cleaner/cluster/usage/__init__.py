@@ -60,14 +60,16 @@ class ClusterUsage(UsageSource):
 
     def unread(self) -> Refused | None:
         """Names the kinds that could not be read."""
-        return unread_refusal(unread) if self._reader and (unread := self._reader.unread()) else None
+        return (
+            unread_refusal(unread, self._cluster.config) if self._reader and (unread := self._reader.unread()) else None
+        )
 
     def warnings(self) -> list[str]:
         return [str(refusal)] if (refusal := self.unread()) else []
 
-    def claim(self) -> None:
-        """Records that the store is this cluster's, and which kinds the plan relies on."""
-        self.identity.claim(self._served())
+    def claim(self) -> bool:
+        """Records that the store is this cluster's, and which kinds the plan relies on. False if there is no room."""
+        return self.identity.claim(self._served())
 
     def active_writers(self) -> tuple[str, ...]:
         assert self._reader and self._writers

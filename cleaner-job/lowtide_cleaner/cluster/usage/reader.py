@@ -253,7 +253,7 @@ def _begin(pages: Iterator[Page]) -> Iterator[Page]:
 
 def _is_own_config(config_map: Object) -> bool:
     """Its policies name what is to go."""
-    is_named = config_map["metadata"]["name"] in (names.CONFIG_MAP, f"{names.CONFIG_MAP}-uninstall")
+    is_named = config_map["metadata"]["name"] in (names.CONFIG_MAP, names.UNINSTALL)
     return is_named and "config.yaml" in (config_map.get("data") or {})
 
 

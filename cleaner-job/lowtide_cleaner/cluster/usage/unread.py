@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from lowtide import names
+from lowtide.config import Config
 from lowtide.errors import Reason, Refused
 from lowtide.resources import Object
 from lowtide.units import first_few
@@ -26,23 +27,23 @@ class Unread(NamedTuple):
         return f"{self.kind} in the cluster {self.cluster}" if self.cluster else self.kind
 
 
-def unread_refusal(unread: Sequence[Unread]) -> Refused:
+def unread_refusal(unread: Sequence[Unread], config: Config) -> Refused:
     text = f"Cannot read {first_few(list(map(str, unread)))}, whose objects may name images."
     forbidden = defaultdict(list)
     for each in unread:
         if each.forbidden:
             forbidden[each.cluster].append(each.kind)
     for cluster, kinds in forbidden.items():
-        text += f" {how_to_grant(kinds, cluster)}"
+        text += f" {how_to_grant(kinds, config, cluster)}"
     if broken := next((each for each in unread if not each.forbidden), None):
         text += f" {broken.problem}"
     return Refused(Reason.CLUSTER_UNREADABLE, f"{text} If a kind keeps no image, add it to references.ignoreKinds.")
 
 
-def how_to_grant(kinds: Iterable[str], cluster: str = "") -> str:
+def how_to_grant(kinds: Iterable[str], config: Config, cluster: str = "") -> str:
     patch = [{"op": "add", "path": "/rules/-", "value": rule} for rule in reading_rules(kinds)]
     lead = f"In the cluster {cluster}, run" if cluster else "Run `lowtide init` again and apply its folder, or run"
-    role, text = _READER if cluster else names.CRON_JOB, json.dumps(patch, separators=(",", ":"))
+    role, text = _READER if cluster else config.cluster_wide(names.CRON_JOB), json.dumps(patch, separators=(",", ":"))
     return f"{lead} `kubectl patch clusterrole {role} --type=json -p '{text}'`."
 
 

@@ -1,4 +1,4 @@
-"""Who is writing to the registry, so that a run waits for them."""
+"""Who is writing to the registry, or making a disk from it, so that a run waits for them."""
 
 import threading
 from collections import defaultdict
@@ -67,7 +67,7 @@ def _object(resource: Resource, kinds: Sequence[Kind], obj: Object) -> _Seen | N
     for kind in kinds:
         if kind.idle and kind.idle(obj):
             return _Seen(resource.describe(obj), idle=True)
-        busy = kind.provisioning and kind.provisioning(obj) and not is_postponed(obj)
-        if busy and (not kind.postpone or kind.postpone.when(obj)):
+        writes = kind.provisioning and kind.provisioning(obj) and (not kind.postpone or kind.postpone.when(obj))
+        if (writes or (kind.downloading and kind.downloading(obj))) and not is_postponed(obj):
             return _Seen(resource.describe(obj))
     return None

@@ -25,11 +25,12 @@ from lowtide_cleaner.storage import Capacity, Guard, Isolation, Precautions, Sto
 from lowtide_cleaner.storage.filesystem import folders
 from lowtide_cleaner.storage.filesystem.quarantine import RenameQuarantine
 from lowtide_cleaner.storage.filesystem.reserve import PIECE_BYTES, Reserve
+from lowtide_cleaner.storage.filesystem.volumes import Volumes
 from lowtide_cleaner.storage.filesystem.walk import Walk, read_file
 from lowtide_cleaner.storage.room import NO_ROOM, Room
 
 _LOCK = f"{layout.OWN}/lock"
-_FIXED_FOLDERS = ("docker", "docker/registry", layout.V2, layout.BLOBS, layout.REPOSITORIES, layout.OWN, layout.RUNS)
+_FIXED_FOLDERS = (*layout.TREE_FOLDERS, layout.BLOBS, layout.REPOSITORIES, layout.OWN, layout.RUNS)
 
 
 class _LockRecord(msgspec.Struct):
@@ -41,6 +42,8 @@ class FilesystemStorage(Storage):
 
     def __init__(self, root: Path) -> None:
         self.location = self._root = os.path.realpath(root)
+        self._volumes = Volumes(self._root)
+        self._home = self._volumes.home
         self._opaque: set[str] = set()
         self._clock_offset, self._full = 0, False
         self._reserve = Reserve(self._path(f"{layout.OWN}/reserve"))
@@ -53,10 +56,11 @@ class FilesystemStorage(Storage):
     @contextmanager
     def lock(self, holder: str) -> Iterator[Guard]:
         """The kernel drops a dead holder's lock, and never a paused one's."""
+        self._volumes.check()
         with ExitStack() as stack:
             try:
-                # The root can be locked on a full disk. Only the file can be locked over NFS.
-                descriptor = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+                # A folder can be locked on a full disk. Only the file can be locked over NFS.
+                descriptor = os.open(self._home, os.O_RDONLY | os.O_DIRECTORY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._clock_offset, self._full = time.time_ns() - time.monotonic_ns(), False
@@ -85,7 +89,7 @@ class FilesystemStorage(Storage):
         return time.monotonic_ns() + self._clock_offset
 
     def capacity(self) -> Capacity:
-        volume = os.statvfs(self._root)
+        volume = os.statvfs(self._home)
         blocks = volume.f_blocks, volume.f_blocks - volume.f_bfree, volume.f_bavail
         return Capacity(*(count * volume.f_frsize for count in blocks))
 
@@ -161,7 +165,7 @@ class FilesystemStorage(Storage):
         return found
 
     def quarantine(self, folder: str) -> RenameQuarantine:
-        return RenameQuarantine(self._root, folder, self._reserve)
+        return RenameQuarantine(self._root, self._path(folder), self._reserve)
 
     def new_quarantine(self, folder: str, racing: bool, undo: bool) -> RenameQuarantine:
         return self.quarantine(folder)
@@ -258,12 +262,12 @@ class FilesystemStorage(Storage):
         self._clock_offset = os.fstat(just_written).st_mtime_ns - time.monotonic_ns()
 
     def _free(self) -> Room:
-        volume = os.statvfs(self._root)
+        volume = os.statvfs(self._home)
         # Some filesystems have no fixed number of inodes, and report none.
         return Room(volume.f_bavail * volume.f_frsize, volume.f_favail if volume.f_files else sys.maxsize)
 
     def _path(self, path: str) -> str:
-        return f"{self._root}/{path}"
+        return f"{self._root if path.startswith('docker') else self._home}/{path}"
 
     def _trim_histories(self, repository: str, digests: set[str]) -> None:
         tags = f"{layout.REPOSITORIES}/{repository}/{FOLDERS[TAG]}"

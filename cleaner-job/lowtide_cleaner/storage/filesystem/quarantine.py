@@ -19,6 +19,7 @@ from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Guard, Items, NewQuarantine
 from lowtide_cleaner.storage.filesystem import folders
 from lowtide_cleaner.storage.filesystem.reserve import Reserve
+from lowtide_cleaner.storage.filesystem.volumes import on_another_volume
 from lowtide_cleaner.storage.filesystem.walk import read_file, read_link
 from lowtide_cleaner.storage.room import NO_ROOM
 
@@ -29,7 +30,7 @@ _is_number = re.compile("0|[1-9][0-9]*").fullmatch
 
 class RenameQuarantine(NewQuarantine):
     def __init__(self, root: str, folder: str, reserve: Reserve) -> None:
-        self._root, self._folder, self._reserve = root, f"{root}/{folder}", reserve
+        self._root, self._folder, self._reserve = root, folder, reserve
 
     def move_in(self, items: Items, guard: Guard, advance: Advance) -> tuple[set[int], list[Damage]]:
         self._reserve.spending(lambda: folders.make_folders(self._folder))
@@ -47,6 +48,8 @@ class RenameQuarantine(NewQuarantine):
             except OSError as error:
                 if error.errno in NO_ROOM:
                     raise
+                if error.errno == errno.EXDEV:
+                    raise on_another_volume(source) from None
                 damage.append(Damage(item.folder, f"the folder cannot be moved: {error.strerror}"))
             advance(1)
         return moved, damage

@@ -1,6 +1,7 @@
 """A registry's storage in an S3 bucket."""
 
 import logging
+import re
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,12 +27,11 @@ log = logging.getLogger(__name__)
 
 class S3Storage(Storage):
     def __init__(self, config: S3Config, lock_seconds: float) -> None:
-        self._bucket, self._lock_seconds = Bucket(config), lock_seconds
+        self._bucket, self._lock_seconds = _open(config), lock_seconds
         self.location = self._bucket.location
         self._locked_at = self._locked_since = 0
         # As of the last scan.
         self.keys = Keys()
-        self._check_root()
 
     def precautions(self, isolation: Isolation) -> Precautions:
         """A read-only registry stays so until the purge, so that no push can race a delete."""
@@ -66,18 +66,17 @@ class S3Storage(Storage):
 
     def housekeep(self, cutoff: int, guard: Guard) -> None:
         """Aborts the multipart copies that the registry or a run died in. They are no item's."""
-        for prefix in (f"{layout.BLOBS}/", f"{layout.OWN}/"):
-            for upload in self._bucket.multipart_uploads(prefix):
-                if upload.mtime < cutoff:
-                    guard()
-                    self._bucket.abort(upload)
+        for upload in self._bucket.multipart_uploads(f"{layout.BLOBS}/", f"{layout.OWN}/"):
+            if upload.mtime < cutoff:
+                guard()
+                self._bucket.abort(upload)
 
     def delete_at_once(self, items: Iterable[Item], guard: Guard) -> tuple[int, list[Damage]]:
         """Only uploads: a bucket is never too full for a journal."""
 
         def delete(item: Item) -> int:
             guard()
-            parts = [part for part in self._bucket.multipart_uploads(f"{item.folder}/") if is_of_upload(part.key)]
+            parts = [part for part in self._bucket.multipart_uploads(keys=[item.file]) if is_of_upload(part.key)]
             entries = [entry for entry in self._bucket.entries(f"{item.folder}/") if is_of_upload(entry.key)]
             if any(entry.mtime > item.mtime for entry in (*parts, *entries)):
                 return 0
@@ -94,8 +93,13 @@ class S3Storage(Storage):
         self.keys = keys = Keys()
         keys.add(list_all(self._bucket, f"{layout.BLOBS}/", f"{layout.REPOSITORIES}/"), advance)
         # These come from another listing, which must not hide that the first was wrongly empty.
-        if keys.inventory.repositories:
-            parts = self._bucket.multipart_uploads(f"{layout.REPOSITORIES}/")
+        if repositories := keys.inventory.repositories:
+            begun = [
+                layout.file_of(UPLOAD, name, upload)
+                for name, repository in repositories.items()
+                for upload in repository.anomalies.uploads
+            ]
+            parts = self._bucket.multipart_uploads(f"{layout.REPOSITORIES}/", keys=begun)
             keys.add(part for part in parts if is_of_upload(part.key))
         return keys.finish(self._bucket)
 
@@ -183,15 +187,27 @@ class S3Storage(Storage):
     def keeps_deleted(self) -> bool:
         return self._bucket.is_versioned()
 
-    def _check_root(self) -> None:
-        try:
-            found = self.children(".")
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot list {self.location}: {error.strerror}. Check registry.storage.s3 and the credentials."
-            ) from None
-        if "docker" not in found and set(found) - {layout.OWN}:
-            raise ConfigError(
-                f"{self.location} is not a registry's storage: it has no docker/ prefix. "
-                "Give the same rootdirectory as the registry's config."
-            )
+
+def _open(config: S3Config) -> Bucket:
+    """At an endpoint, an unset `forcepathstyle` means path style to distribution 2.8, and virtual hosts to 3."""
+    bucket = Bucket(config)
+    try:
+        found = bucket.folders("")
+    except OSError as error:
+        if config.regionendpoint and config.forcepathstyle is None and _wants_virtual_host(error):
+            return _open(config.model_copy(update={"forcepathstyle": False}))
+        style = " Most servers need forcepathstyle: true." if config.forcepathstyle is False else ""
+        raise ConfigError(
+            f"Cannot list {bucket.location}: {error.strerror}. Check registry.storage.s3 and the credentials.{style}"
+        ) from None
+    if "docker" not in found and set(found) - {layout.OWN}:
+        raise ConfigError(
+            f"{bucket.location} is not a registry's storage: it has no docker/ prefix. "
+            "Give the same rootdirectory as the registry's config."
+        )
+    return bucket
+
+
+def _wants_virtual_host(error: OSError) -> bool:
+    """Servers that refuse path style answer with codes such as SecondLevelDomainForbidden and InvalidPathAccess."""
+    return bool(re.search("Domain|Path|VirtualHost", str(error.strerror)))

@@ -5,7 +5,7 @@ import errno
 import hashlib
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
@@ -19,7 +19,9 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from lowtide.config import S3Config
+from lowtide.connections import proxy_for
 from lowtide.errors import ConfigError
+from lowtide_cleaner.model import layout
 from lowtide_cleaner.runtime.parallel import WORKERS, in_parallel
 from lowtide_cleaner.storage.s3.direct import Direct
 
@@ -28,7 +30,10 @@ BATCH = 1000
 COPY_LIMIT = 5 * 10**9
 _COPY_PART = 512 << 20
 _TRIES = 8
+_AMAZON = "https://s3.amazonaws.com"
 _MISSING = ("NoSuchKey", "NoSuchUpload", "404")
+# The other classes bill an object for weeks or months, however soon it goes.
+_NO_MINIMUM_STAY = (None, "REDUCED_REDUNDANCY", "OUTPOSTS", "EXPRESS_ONEZONE")
 _PASSING = ("SlowDown", "InternalError", "ServiceUnavailable", "OperationAborted")
 # Asked before each try of a delete, the client's own retries too: backing off can outlast the lock.
 _GUARD: ContextVar[Callable[[], None]] = ContextVar("guard", default=lambda: None)
@@ -118,16 +123,16 @@ class Bucket:
             return None
 
     def put(self, key: str, data: bytes) -> None:
-        self._call("put_object", key, Key=self._root + key, Body=data, **self._attributes)
+        self._call("put_object", key, Key=self._root + key, Body=data, **self._attributes_of(key))
 
     def copy(self, source: str, target: str, size: int) -> None:
         origin, key = {"Bucket": self.name, "Key": self._root + source}, self._root + target
         if size <= COPY_LIMIT:
-            self._call("copy_object", source, Key=key, CopySource=origin, **self._attributes)
+            self._call("copy_object", source, Key=key, CopySource=origin, **self._attributes_of(target))
             return
         parts = TransferConfig(multipart_threshold=COPY_LIMIT, multipart_chunksize=min(_COPY_PART, COPY_LIMIT))
         with self._translated(source):
-            self._client.copy(origin, self.name, key, ExtraArgs=dict(self._attributes), Config=parts)
+            self._client.copy(origin, self.name, key, ExtraArgs=self._attributes_of(target), Config=parts)
 
     def delete(self, keys: Sequence[str], guard: Callable[[], None] = lambda: None) -> Deleted:
         """Exact keys, in batches. Each key's result is checked: a batch is answered 200 whatever became of them."""
@@ -158,8 +163,15 @@ class Bucket:
             found = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
             self._delete_batch([{"Key": entry["Key"], "VersionId": entry["VersionId"]} for entry in found])
 
-    def multipart_uploads(self, prefix: str) -> list[Entry]:
-        """With the size and the time of their parts so far, and their ids in place of ETags."""
+    def multipart_uploads(self, *prefixes: str, keys: Iterable[str] = ()) -> list[Entry]:
+        """Those under `prefixes` and those of `keys`, with their parts' size and time, and ids in place of ETags.
+
+        MinIO takes a prefix for a whole key. Without one, it lists only what began on that server since its start.
+        """
+
+        def listed(key: str) -> list[dict[str, Any]]:
+            pages = self._pages("list_multipart_uploads", key, Prefix=key and self._root + key)
+            return [upload for page in pages for upload in page.get("Uploads", ())]
 
         def describe(upload: dict[str, Any]) -> Entry | None:
             key, number = upload["Key"][len(self._root) :], upload["UploadId"]
@@ -174,14 +186,21 @@ class Bucket:
             times = [upload["Initiated"], *(part["LastModified"] for part in parts)]
             return Entry(key, sum(part["Size"] for part in parts), max(map(nanoseconds, times)), number)
 
-        uploads = [
-            upload for page in self._pages("list_multipart_uploads", prefix) for upload in page.get("Uploads", ())
-        ]
+        below = tuple(self._root + prefix for prefix in prefixes)
+        uploads = [upload for upload in listed("") if upload["Key"].startswith(below)] if below else []
+        seen = {upload["Key"] for upload in uploads}
+        unseen = [key for key in keys if self._root + key not in seen]
+        uploads += [upload for found in in_parallel(listed, unseen) for upload in found]
         return [entry for entry in in_parallel(describe, uploads) if entry]
 
     def abort(self, upload: Entry) -> None:
         with suppress(FileNotFoundError):
             self._call("abort_multipart_upload", upload.key, Key=self._root + upload.key, UploadId=upload.etag)
+
+    def _attributes_of(self, key: str) -> dict[str, str]:
+        """Lowtide's own files, the quarantine among them, stay for days at most."""
+        is_costly = key.startswith(f"{layout.OWN}/") and self._attributes.get("StorageClass") not in _NO_MINIMUM_STAY
+        return self._attributes | ({"StorageClass": "STANDARD"} if is_costly else {})
 
     def _delete_batch(self, objects: list[dict[str, str]]) -> Deleted:
         result, cut = Deleted({}, set()), len(self._root)
@@ -204,7 +223,7 @@ class Bucket:
     def _pages(self, operation: str, prefix: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         with self._translated(prefix):
             paginator = self._client.get_paginator(operation)
-            yield from paginator.paginate(Bucket=self.name, Prefix=self._root + prefix, **arguments)
+            yield from paginator.paginate(**{"Bucket": self.name, "Prefix": self._root + prefix} | arguments)
 
     def _call(self, operation: str, key: str, **arguments: Any) -> Any:
         with self._translated(key):
@@ -245,7 +264,9 @@ def _connect(config: S3Config) -> tuple[Any, Direct]:
         use_dualstack_endpoint=config.usedualstack,
         use_fips_endpoint=config.usefipsendpoint,
         signature_version="s3v4",
-        s3={"addressing_style": "path" if path_style else "auto"},
+        # "auto" would be path style at an endpoint, and would sign for Amazon's global host in place of the region's.
+        s3={"addressing_style": "path" if path_style else "virtual"},
+        proxies=dict.fromkeys(("http", "https"), proxy) if (proxy := proxy_for(endpoint or _AMAZON)) else {},
     )
     secrets = (config.accesskey, config.secretkey, config.sessiontoken)
     key, secret, token = (value.get_secret_value() or None if value else None for value in secrets)

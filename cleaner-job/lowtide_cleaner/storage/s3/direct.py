@@ -12,7 +12,6 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest
 from botocore.exceptions import BotoCoreError
 from botocore.httpsession import URLLib3Session
-from botocore.utils import get_environ_proxies
 
 
 class Direct:
@@ -22,7 +21,7 @@ class Direct:
         config = client.meta.config
         self._http = URLLib3Session(
             verify=verify and (session.get_config_variable("ca_bundle") or True),
-            proxies=get_environ_proxies(self._url),
+            proxies=config.proxies,
             timeout=(config.connect_timeout, config.read_timeout),
             max_pool_connections=config.max_pool_connections,
         )

@@ -1,17 +1,13 @@
 """`gc run` on a real small filesystem: full, out of inodes, read-only, or partly closed to it."""
 
-import errno
 import json
 import os
-import subprocess
-from itertools import count
-from pathlib import Path
 
 import pytest
 
 from testbed.builders import images
+from testbed.faults.disk import small_disk
 from testbed.servers.processes import free_port
-from testbed.servers.product import Result
 from testbed.servers.registry import Registry
 from testbed.servers.tools import LOWTIDE
 
@@ -19,45 +15,9 @@ KEPT, GARBAGE = images.multi_arch("kept"), images.image("garbage", size=3 << 20)
 LACKING = pytest.mark.parametrize("lacking", ["bytes", "inodes"])
 
 
-class Disk:
-    """A tmpfs in a mount namespace that ends with its one process. `root` reaches it from outside."""
-
-    def __init__(self, holder, mount_point):
-        self.mount_point, self.root = mount_point, Path(f"/proc/{holder}/root{mount_point}")
-        self._enter = ["nsenter", f"--target={holder}", "--user", "--mount", "--preserve-credentials"]
-
-    def inside(self, *command, answer=""):
-        done = subprocess.run([*self._enter, *command], input=answer, capture_output=True, text=True, timeout=120)
-        return Result(done.returncode, done.stdout, done.stderr)
-
-    def collect(self, *flags, answer=None):
-        """Without root's power to ignore modes."""
-        command = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", LOWTIDE, "gc", "run", "-o", "json"]
-        flags = [*(flags or ["--offline"]), *([] if answer else ["--yes"])]
-        return self.inside(*command, "--root", self.mount_point, "--delete-untagged", *flags, answer=answer or "")
-
-    def remount(self, options):
-        self.inside("mount", "--options-mode=ignore", "-o", f"remount,{options}", self.mount_point).expect()
-
-    def fill(self, lacking):
-        images.age(self.root, 7200)
-        if lacking == "inodes":
-            volume = os.statvfs(self.root)
-            self.remount(f"nr_inodes={volume.f_files - volume.f_ffree}")
-        with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
-            for number in count():
-                (self.root / f"docker/filler-{number}").write_bytes(bytes(1 << 20))
-
-
 @pytest.fixture
 def disk(tmp_path):
-    mount_point = tmp_path / "disk"
-    mount_point.mkdir()
-    script = 'mount -t tmpfs -o size=24m,nr_inodes=20000 tmpfs "$0" && echo mounted && exec cat'
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["unshare", "-rm", "sh", "-c", script, mount_point], **pipes) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        disk = Disk(holder.pid, mount_point)
+    with small_disk(tmp_path / "disk") as disk:
         images.write(disk.root, "app:v1", KEPT)
         yield disk
         assert images.stored_blobs(disk.root).items() >= KEPT.closure.items()
@@ -236,3 +196,41 @@ def test_an_odd_name_reaches_the_runs_record(registry, cluster, lowtide):
     lowtide("gc", "auto-cleanup").expect(4)
     [record] = cluster.api.get("/apis/lowtide.dev/v1alpha1/cleanupruns")["items"]
     assert (record["status"]["reason"], record["status"]["damageCount"]) == ("DamageFound", 2)
+
+
+@pytest.mark.parametrize("place", ["docker", "docker/registry/v2"])
+def test_a_volume_below_the_root_is_cleaned_and_undone(tmp_path, place):
+    with small_disk(tmp_path / "disk") as disk:
+        # From the same filesystem, so that only the kernel's table shows it.
+        (disk.root / "volume").mkdir()
+        (disk.root / "root" / place).mkdir(parents=True)
+        disk.inside("mount", "--bind", disk.mount_point / "volume", disk.mount_point / "root" / place).expect()
+        disk.root, disk.mount_point = disk.root / "root", disk.mount_point / "root"
+        images.write(disk.root, "app:v1", KEPT)
+        images.write(disk.root, "web", GARBAGE)
+        images.age(disk.root, 7200)
+        (config := tmp_path / "config.yaml").write_text("gc: {undoWindow: 1h}")
+
+        (disk.root / "lowtide").mkdir()
+        refused = disk.collect().expect(3).json
+        assert refused["reason"] == "StorageSplit"
+        disk.inside(*refused["message"].split("`")[1].split()).expect()
+        done = disk.collect("--offline", "--config", config).expect(0).json
+        assert (done["damage"], done["unknown"], images.stored_blobs(disk.root)) == ([], [], KEPT.closure)
+
+        disk.inside(LOWTIDE, "restore", "--root", disk.mount_point, done["run"]).expect()
+        assert images.stored_blobs(disk.root) == KEPT.closure | GARBAGE.closure
+        disk.inside(LOWTIDE, "uninstall", "--local", "--root", disk.mount_point).expect()
+        assert not list(disk.root.rglob("lowtide"))
+        disk.collect().expect(0)
+        assert list(disk.root.rglob("lowtide")) == [disk.root / place / "lowtide"]
+
+
+@pytest.mark.parametrize("folder", ["blobs", "repositories/web"])
+def test_files_on_two_volumes_are_refused_and_stay_whole(disk, folder):
+    images.write(disk.root, "web", GARBAGE)
+    images.age(disk.root, 7200)
+    disk.inside("mount", "--bind", *[disk.mount_point / "docker/registry/v2" / folder] * 2).expect()
+    before = images.snapshot(disk.root / "docker")
+    assert disk.collect().expect(3).json["reason"] == "StorageSplit"
+    assert images.snapshot(disk.root / "docker") == before

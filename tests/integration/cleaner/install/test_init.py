@@ -17,23 +17,6 @@ from testbed.servers.cluster import CRDS
 from testbed.servers.registry import Registry
 
 
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "overlay"
-
-
-@pytest.fixture
-def init(cluster, lowtide, folder):
-    def run(objects, *flags):
-        for obj in objects:
-            if not cluster.api.find(obj):
-                cluster.api.create(obj)
-        target = "{namespace}/{name}".format(**objects[0]["metadata"])
-        return lowtide("init", "--deployment", target, *flags, "-o", folder, config=None, kubeconfig=cluster.kubeconfig)
-
-    return run
-
-
 def built(cluster, folder):
     documents = yaml.safe_load_all(cluster.kubectl("kustomize", folder).stdout)
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in documents}
@@ -83,6 +66,9 @@ def test_one_apply_installs_beside_the_registry_and_one_delete_leaves_its_namesp
     cluster.kubectl("delete", "-k", folder)
     assert "deletionTimestamp" not in cluster.api.get("Namespace", namespace)["metadata"]
     assert cluster.api.find("Deployment", "dvcr", namespace)
+    # The install that was there before has lost nothing.
+    assert may(cluster, "lowtide-cleaner", "lowtide", "list pods -A")
+    assert cluster.api.find("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev")
 
 
 def test_the_uninstall_job_reaches_what_the_cleaner_does(cluster, init, folder, tmp_path):
@@ -131,7 +117,7 @@ def test_profiles_follow_the_crds(cluster, init, folder):
 
 def test_only_a_config_that_prunes_kits_may_delete_them(cluster, init, folder):
     def deletable():
-        rules = built(cluster, folder)["ClusterRole", "lowtide-cleaner"]["rules"]
+        rules = built(cluster, folder)["ClusterRole", "lowtide-cleaner-registry"]["rules"]
         return {plural for rule in rules if "delete" in rule["verbs"] for plural in rule["resources"]}
 
     install_crd(cluster, "camel.apache.org/v1", "IntegrationKit")
@@ -185,8 +171,9 @@ def test_the_printed_change_turns_the_cache_off(cluster, init, lowtide, tmp_path
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--deployment", "registry/absent"], "no Deployment registry/absent"),
-        (["--deployment", "registry"], "NS/NAME"),
+        (["--workload", "registry/deploy/absent"], "no Deployment registry/absent"),
+        (["--workload", "registry/daemonset/registry"], "NS/statefulset/NAME"),
+        (["--deployment", "registry/registry"], "either"),
         (["--schedule", "0 0 30 2 *"], "never fires"),
         (["--time-zone", "Berlin"], "Unknown time zone"),
         (["--profile", "dekhouse"], "deckhouse"),
@@ -233,7 +220,29 @@ def test_an_example_applies_and_agrees_with_init(cluster, init, folder, tmp_path
     by_hand, generated = built(cluster, path), built(cluster, folder)
     assert by_hand.keys() == generated.keys()
     assert config_in(by_hand, tmp_path).registry == config_in(generated, tmp_path).registry
-    assert by_hand["Role", "lowtide-registry"] == generated["Role", "lowtide-registry"]
+    for role in (
+        ("Role", "lowtide-registry"),
+        ("ClusterRole", f"lowtide-webhook-{objects()[0]['metadata']['namespace']}"),
+    ):
+        assert by_hand[role] == generated[role]
     assert cleaner_pod(by_hand) == cleaner_pod(generated)
     notes = by_hand["Deployment", "lowtide-webhook"]["spec"]["template"]["metadata"]["annotations"]
     assert notes["lowtide.dev/config"] == by_hand["ConfigMap", "lowtide"]["data"]["config.yaml"]
+
+
+def test_a_second_registry_in_the_namespace_does_not_replace_the_first_ones_install(cluster, init, folder, tmp_path):
+    init(deployments.plain()).expect(0)
+    cluster.kubectl("apply", "-k", folder)
+    assert "would replace" in init(deployments.plain("second"), folder=tmp_path / "second").expect(2).stderr
+    cluster.api.delete("Deployment", "registry", "registry")
+    init(deployments.plain("second")).expect(0)
+
+
+def test_crds_stay_among_the_files_while_a_gitops_tool_would_prune_them(api, cluster, init, folder):
+    crd = ("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev")
+    api.patch(api.get(*crd), {"metadata": {"annotations": None, "labels": {"kustomize.toolkit.fluxcd.io/name": "a"}}})
+    init(deployments.plain()).expect(0)
+    assert built(cluster, folder)[crd]["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
+    cluster.kubectl("apply", "-k", folder)
+    init(deployments.plain()).expect(0)
+    assert crd not in built(cluster, folder)

@@ -6,6 +6,7 @@ import pytest
 from testbed.builders import images
 from testbed.builders.objects import build, pod
 from testbed.servers.product import phase
+from testbed.stand_ins.deployment import pod_on_the_volume
 
 
 def test_result_log_and_exit_code_come_back_apart_over_broken_streams(cluster, registry, lowtide, kubelet, admin):
@@ -93,3 +94,36 @@ def test_a_pod_that_cannot_start_is_explained(cluster, lowtide, kubelet, admin, 
         cluster.api.create(build("v1", "Event", "why", "lowtide", involvedObject=involved, **sign))
     assert f"{reason}: as Kubernetes says" in client.result().expect(1).stderr.splitlines()[-1]
     assert not cluster.api.list("Job")
+
+
+def test_a_policy_goes_along_for_any_preview_and_is_named_as_typed_elsewhere(
+    registry, lowtide, kubelet, admin, tmp_path
+):
+    images.write(registry.root, "app:1", images.image("a"))
+    images.age(registry.root, 7200)
+    spec = {"repositories": ["app"], "ttl": "1h"}
+    (file := tmp_path / "ttl.yaml").write_text(
+        json.dumps(build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "ttl", spec=spec))
+    )
+    client = lowtide.start("job", "--", "why", "app:1", "--policy", file, **admin)
+    kubelet.run(lowtide.config)
+    assert "policy ttl: older than 1h" in client.result().expect(0).stdout
+    assert "No such option '--policy'" in lowtide("verify", "--policy={}").expect(2).stderr
+
+
+@pytest.mark.parametrize(("has_pod", "volume"), [(True, "emptyDir"), (False, "hostPath"), (False, "emptyDir")])
+def test_with_no_registry_pod_to_join_it_follows_the_volume(api, lowtide, kubelet, admin, has_pod, volume):
+    term = {"labelSelector": {"matchLabels": {"app": "registry"}}, "topologyKey": "kubernetes.io/hostname"}
+    template = "/spec/jobTemplate/spec/template/spec"
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    storage = {"name": "storage", volume: {"path": "/srv"} if volume == "hostPath" else {}}
+    steps = {f"{template}/affinity": affinity, f"{template}/volumes/-": storage}
+    api.patch(
+        api.get("CronJob", "lowtide-cleaner", "lowtide"),
+        [{"op": "add", "path": p, "value": v} for p, v in steps.items()],
+    )
+    if has_pod:
+        api.create(pod_on_the_volume("registry").labelled({"app": "registry"}).on_node())
+    lowtide.start("job", "--", "gc", "check", **admin)
+    is_pinned = "podAffinity" in kubelet.job()["spec"]["template"]["spec"].get("affinity", {})
+    assert is_pinned == (has_pod or volume == "hostPath")

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from testbed.builders import images
-from testbed.builders.objects import cron_job, gates, pod
+from testbed.builders.objects import build, cron_job, gates, pod
 from testbed.servers.processes import wait_for
 
 CRON_JOB = "/apis/batch/v1/namespaces/lowtide/cronjobs/lowtide-cleaner"
@@ -65,3 +65,18 @@ def test_no_command_guesses_at_the_install(cluster, lowtide, admin):
     assert gates(cluster.api.get(held))
     lowtide("-n", "lowtide", "window", "close", **admin).expect(0)
     assert not gates(cluster.api.get(held))
+
+
+def test_without_rights_it_does_not_claim_to_know_and_the_viewer_role_is_enough(cluster, registry, lowtide):
+    lowtide("gc", "auto-cleanup").expect(0)
+    cluster.api.create(build("v1", "ServiceAccount", "dev", "team"))
+    dev = {"config": None, "kubeconfig": cluster.kubeconfig_for("dev", "team")}
+    for where in [], ["-n", "lowtide"]:
+        told = lowtide("status", *where, **dev).expect(2).stderr
+        assert "may not list" in told and "lowtide-viewer" in told and "not installed" not in told
+
+    cluster.kubectl(
+        "-n", "lowtide", "create", "rolebinding", "dev", "--role=lowtide-viewer", "--serviceaccount=team:dev"
+    )
+    status = lowtide("status", "-n", "lowtide", "-o", "json", **dev).expect(0).json
+    assert [run["phase"] for run in status["runs"]] == ["Succeeded"] and "pods in all namespaces" in status["unread"][0]

@@ -6,7 +6,8 @@ from lowtide.kube import Kube
 from lowtide.workload import Workload
 from testbed import PROJECT
 from testbed.builders import images
-from testbed.builders.objects import build, condition, deployment, gates, is_annotated, pod, virtual_image
+from testbed.builders.objects import build, condition, cron_job, deployment, gates, is_annotated, pod, virtual_image
+from testbed.servers.processes import wait_for
 from testbed.servers.product import LEASE
 
 GARBAGE = "vi/default/gone:0b5e55ed-0000-4000-8000-000000000000"
@@ -138,3 +139,23 @@ def test_local_waits_for_the_lock_and_keeps_what_is_held_for_undo(cluster, regis
     commit.write_text('{"version": 1, "time": 0, "keepUntil": 1}')
     assert "Finished the run" in lowtide(*local, **offline).expect(0).stdout
     assert not images.stored_blobs(registry.root) and not (registry.root / "lowtide").exists()
+
+
+def test_the_crds_go_only_with_the_last_install_and_the_last_policy(cluster, api, lowtide, account):
+    def crds():
+        steps = (
+            lowtide("uninstall", "-o", "json", kubeconfig=account, registry={"storage": None}).expect(0).json["steps"]
+        )
+        return steps[-1]["message"]
+
+    spec = {"repositories": ["a"], "keepLast": 1}
+    for theirs in (
+        deployment("lowtide-webhook", namespace="second"),
+        cron_job("lowtide-cleaner", namespace="second"),
+        build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "theirs", "second", spec=spec),
+    ):
+        api.create(theirs)
+        assert "second" in crds() and api.find("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev")
+        api.delete(theirs)
+    assert "last install" in crds()
+    wait_for(lambda: not api.find("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev"), "the CRD to go")

@@ -8,8 +8,9 @@ import yaml
 from testbed.builders import objects
 from testbed.servers.node import container_images
 from testbed.servers.node.registry import NAME, NAMESPACE, restricted
-from testbed.servers.processes import wait_for
+from testbed.servers.processes import run, wait_for
 from testbed.servers.product import Lowtide
+from testbed.servers.tools import tool
 
 WEBHOOK = "lowtide-webhook"
 # Generous, as every Pod shares the machine's cores with the whole control plane.
@@ -17,20 +18,29 @@ PATIENCE = 180
 
 
 class Admin:
-    def __init__(self, node, folder):
+    def __init__(self, node, folder, namespace=NAMESPACE, kind="Deployment"):
+        self.namespace, self._kind, self._folder = namespace, kind, folder
         self._node, self._api, self.overlay = node, node.api, folder / "overlay"
-        self._cli = Lowtide(folder / "commands")
+        self.cli = Lowtide(folder / "commands")
         self._numbers = itertools.count(1)
 
     def lowtide(self, *args):
-        return self._cli(*args, config=None, kubeconfig=self._node.kubeconfig, timeout=PATIENCE)
+        return self.cli(*args, config=None, kubeconfig=self._node.kubeconfig, timeout=PATIENCE)
 
     def kubectl(self, *args, check=True):
-        return self._node.kubectl("-n", NAMESPACE, *args, check=check).stdout
+        return self._node.kubectl("-n", self.namespace, *args, check=check).stdout
+
+    def helm(self, *args):
+        env = {"HOME": self._folder, "KUBECONFIG": self._node.kubeconfig}
+        return run(tool("helm"), "-n", self.namespace, *args, env=env, timeout=2 * PATIENCE).stdout
 
     def init(self, *options):
-        where = ["--deployment", f"{NAMESPACE}/{NAME}", "--image-prefix", container_images.PREFIX]
-        return self.lowtide("init", *where, *options, "-o", self.overlay).expect(0)
+        where = ["--deployment", f"{self.namespace}/{NAME}"]
+        if self._kind != "Deployment":
+            where = ["--workload", f"{self.namespace}/{self._kind}/{NAME}"]
+        return self.lowtide(
+            "init", *where, "--image-prefix", container_images.PREFIX, *options, "-o", self.overlay
+        ).expect(0)
 
     def apply(self):
         """`kubectl apply -k`, and the wait for two webhook replicas of the newest template."""
@@ -44,11 +54,11 @@ class Admin:
         path.write_text(yaml.safe_dump(objects.merged(yaml.safe_load(path.read_text()), {"gc": gc})))
 
     def pods(self, name):
-        pods = self._api.list("Pod", NAMESPACE)
+        pods = self._api.list("Pod", self.namespace)
         return [pod for pod in pods if pod["metadata"].get("labels", {}).get("app.kubernetes.io/name") == name]
 
     def pod_of(self, job):
-        owned = (pod for pod in self._api.list("Pod", NAMESPACE) if _is_owner(job, pod))
+        owned = (pod for pod in self._api.list("Pod", self.namespace) if _is_owner(job, pod))
         return next(owned, None)
 
     def start_run(self):
@@ -59,13 +69,13 @@ class Admin:
 
     def scheduled_job(self):
         stamp = "batch.kubernetes.io/cronjob-scheduled-timestamp"
-        jobs = (job for job in self._api.list("Job", NAMESPACE) if stamp in job["metadata"].get("annotations", {}))
+        jobs = (job for job in self._api.list("Job", self.namespace) if stamp in job["metadata"].get("annotations", {}))
         return next(jobs, None)
 
     def record_of(self, job):
         """The status of the Job's CleanupRun, or an empty dict."""
         pod = self.pod_of(job)
-        records = self._api.list("CleanupRun", NAMESPACE) if pod else []
+        records = self._api.list("CleanupRun", self.namespace) if pod else []
         return next((r.get("status", {}) for r in records if pod["metadata"]["name"] in r["spec"]["holder"]), {})
 
     def wait_in(self, job, condition, what):
@@ -91,7 +101,7 @@ class Admin:
 
     def describe(self):
         """What a person would look at after a failure."""
-        pods = [pod["metadata"]["name"] for pod in self._api.list("Pod", NAMESPACE)]
+        pods = [pod["metadata"]["name"] for pod in self._api.list("Pod", self.namespace)]
         logs = [f"--- {pod}\n{self.kubectl('logs', '--tail=40', pod, check=False)}" for pod in pods]
         warnings = self.kubectl("events", "-A", "--types=Warning")
         return "\n".join([self.kubectl("get", "pods,jobs", "-A"), warnings, *logs])

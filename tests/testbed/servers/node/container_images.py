@@ -14,14 +14,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from testbed import PROJECT
-from testbed.servers import tools
+from testbed.servers import released, tools
 from testbed.servers.processes import run
 
 PREFIX = "localhost/testbed"
 BASE = f"{PREFIX}/base:1"
 PAUSE = f"{PREFIX}/pause:1"
 REGISTRY = f"{PREFIX}/registry:1"
-LOWTIDE = [f"{PREFIX}/lowtide-{name}:{version('lowtide')}" for name in ("job", "webhook")]
+LOWTIDE = [
+    f"{PREFIX}/lowtide-{name}:{tag}" for name in ("job", "webhook") for tag in (version("lowtide"), released.VERSION)
+]
 ARCHIVE = tools.TOOLS / "node-images.tar"
 
 _PYTHON = "3.13.16"
@@ -54,7 +56,9 @@ def build_archive():
     print("Building the container images", file=sys.stderr)
     stamp.unlink(missing_ok=True)
     buildah = Buildah(tools.installed(f"image-store-{_PYTHON}", lambda store: Buildah(store).add_own_images()))
-    buildah.make_images()
+    # The release's images are built once, and stay in the store.
+    tools.installed(f"released-images-{released.COMMIT}", lambda _: buildah.make_images(released.source()))
+    buildah.make_images(PROJECT)
     with tempfile.TemporaryDirectory(dir=tools.TOOLS) as layout:
         for image in (PAUSE, REGISTRY, *LOWTIDE):
             buildah("push", "--disable-compression", image, f"oci:{layout}:{image}")
@@ -114,7 +118,7 @@ class Buildah:
         self("config", *settings, container)
         self("commit", "--rm", container, image)
 
-    def make_images(self):
+    def make_images(self, project):
         """Runs `make images`, as a user would."""
         options = ["--pull-never", "--layers"]
         # pip inside has to trust whatever this machine trusts, as a proxy may stand between it and the index.
@@ -123,8 +127,8 @@ class Buildah:
             options += ["--volume", f"{trusted}:/etc/pip-ca.crt:ro"]
             options += ["--volume", f"{self._folder / 'pip.conf'}:/etc/pip.conf:ro"]
         settings = [f"BUILDER={shlex.join(self._program)}", f"ARGS={shlex.join(options)}", f"BASE={BASE}", "PUSH="]
-        run(*self._shield, "make", "images", *settings, f"IMAGE_PREFIX={PREFIX}", cwd=PROJECT, timeout=1200)
+        run(*self._shield, "make", "images", *settings, f"IMAGE_PREFIX={PREFIX}", cwd=project, timeout=1200)
         # With a name, the build stage outlives the pruning of older builds, and so pip's downloads do.
-        stage = ["--target=build", f"--tag={PREFIX}/build-stage", f"--file={PROJECT / 'Dockerfile.job'}"]
-        self("build", *options, f"--build-arg=BASE={BASE}", *stage, PROJECT)
+        stage = ["--target=build", f"--tag={PREFIX}/build-stage", f"--file={project / 'Dockerfile.job'}"]
+        self("build", *options, f"--build-arg=BASE={BASE}", *stage, project)
         self("rmi", "--prune")

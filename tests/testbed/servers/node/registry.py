@@ -1,4 +1,4 @@
-"""A registry as an admin would run it on the node: a Deployment with the in-memory cache, on a local volume."""
+"""A registry as an admin would run it on the node: a Deployment or StatefulSet with the in-memory cache, on a local volume."""
 
 import os
 from pathlib import Path
@@ -16,6 +16,7 @@ NAMESPACE, NAME, PORT = "images", "registry", 5000
 # Not the user of Lowtide's images, so the cleaner can write only if `lowtide init` found this one.
 USER = 1234
 
+_ON_ONE_NODE = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
 _CONFIG = {
     "version": "0.1",
     "log": {"level": "warn"},
@@ -34,33 +35,33 @@ def restricted(pod_spec):
 class DeployedRegistry:
     """Serves `testbed.builders.images` as a `Registry` does, through its Service."""
 
-    def __init__(self, node, root):
-        self._api, self.root = node.api, Path(root)
+    def __init__(self, node, root, namespace=NAMESPACE, kind="Deployment"):
+        self._api, self.root, self.namespace, self.kind = node.api, Path(root), namespace, kind
         os.chown(self.root, USER, USER)
-        namespace = build("v1", "Namespace", NAMESPACE).labelled({"pod-security.kubernetes.io/enforce": "restricted"})
-        config = build("v1", "ConfigMap", NAME, NAMESPACE, data={"config.yml": yaml.safe_dump(_CONFIG)})
-        service = build("v1", "Service", NAME, NAMESPACE, spec={"selector": {"app": NAME}, "ports": [{"port": PORT}]})
-        for obj in (namespace, config, service, *_volume(node, self.root), _deployment()):
+        labelled = build("v1", "Namespace", namespace).labelled({"pod-security.kubernetes.io/enforce": "restricted"})
+        config = build("v1", "ConfigMap", NAME, namespace, data={"config.yml": yaml.safe_dump(_CONFIG)})
+        service = build("v1", "Service", NAME, namespace, spec={"selector": {"app": NAME}, "ports": [{"port": PORT}]})
+        for obj in (labelled, config, service, _volume(node, self.root, namespace), *_workload(namespace, kind)):
             self._api.create(obj)
         self.host = f"{self._api.get(service)['spec']['clusterIP']}:{PORT}"
         self.url = f"http://{self.host}"
         node.pull_over_http(self.host)
 
     @property
-    def deployment(self):
-        return self._api.get("Deployment", NAME, NAMESPACE)
+    def workload(self):
+        return self._api.get(self.kind, NAME, self.namespace)
 
     @property
     def pods(self):
-        return [pod for pod in self._api.list("Pod", NAMESPACE) if pod["metadata"]["labels"].get("app") == NAME]
+        return [pod for pod in self._api.list("Pod", self.namespace) if pod["metadata"]["labels"].get("app") == NAME]
 
     def wait_until(self, *, writable, timeout=120):
         """Waits until one Pod is left, of the newest template, and it takes or refuses an upload."""
 
         def reached():
-            deployment = self.deployment
-            status = deployment["status"]
-            rolled_out = status.get("observedGeneration") == deployment["metadata"]["generation"]
+            workload = self.workload
+            status = workload["status"]
+            rolled_out = status.get("observedGeneration") == workload["metadata"]["generation"]
             rolled_out &= status.get("updatedReplicas") == status.get("readyReplicas") == len(self.pods) == 1
             return rolled_out and self._upload_status() == (202 if writable else 405)
 
@@ -83,19 +84,16 @@ class DeployedRegistry:
         return run(tool("crane"), "--insecure", *args, env={"DOCKER_CONFIG": self.root.parent})
 
 
-def _volume(node, root):
-    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+def _volume(node, root, namespace):
     here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node.name]}]}
     volume = {"capacity": {"storage": "1Gi"}, "local": {"path": str(root)}}
     volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [here]}}
-    claim = {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": NAME}
-    return (
-        build("v1", "PersistentVolume", NAME, spec=common | volume),
-        build("v1", "PersistentVolumeClaim", NAME, NAMESPACE, spec=common | claim),
-    )
+    return build("v1", "PersistentVolume", f"{namespace}-{NAME}", spec=_ON_ONE_NODE | volume)
 
 
-def _deployment():
+def _workload(namespace, kind):
+    """A StatefulSet has its claim from a template, and as some do, it can't start on a full disk."""
+    claim = _ON_ONE_NODE | {"resources": {"requests": {"storage": "1Gi"}}, "volumeName": f"{namespace}-{NAME}"}
     container = {
         "name": NAME,
         "image": container_images.REGISTRY,
@@ -110,5 +108,10 @@ def _deployment():
         {"name": "config", "configMap": {"name": NAME}},
         {"name": "data", "persistentVolumeClaim": {"claimName": NAME}},
     ]
-    pod_spec = restricted({"containers": [container], "volumes": volumes})
-    return objects.deployment(NAME, namespace=NAMESPACE).with_(spec={"template": {"spec": pod_spec}})
+    spec, more = {}, [build("v1", "PersistentVolumeClaim", NAME, namespace, spec=claim)]
+    if kind == "StatefulSet":
+        spec, more = {"volumeClaimTemplates": [{"metadata": {"name": volumes.pop()["name"]}, "spec": claim}]}, []
+        start = "echo >/var/lib/registry/docker/started && exec registry serve /etc/docker/registry/config.yml"
+        container["command"] = ["sh", "-c", f"mkdir -p /var/lib/registry/docker && {start}"]
+    spec["template"] = {"spec": restricted({"containers": [container], "volumes": volumes})}
+    return [objects.workload(kind, NAME, namespace=namespace).with_(spec=spec), *more]

@@ -10,7 +10,7 @@ from lowtide_cleaner.cluster.usage.sources import sources_of
 from testbed import PROJECT
 
 
-@pytest.mark.parametrize("path", ["base/cleaner-rbac.yaml", "examples/other-cluster.yaml"])
+@pytest.mark.parametrize("path", ["chart/install/cleaner-rbac.yaml", "examples/other-cluster.yaml"])
 def test_the_shipped_role_reads_every_built_in_kind(path):
     objects = yaml.safe_load_all((PROJECT / "manifests" / path).read_text())
     [rules] = [obj["rules"] for obj in objects if obj["kind"] == "ClusterRole"]

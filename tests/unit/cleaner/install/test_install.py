@@ -1,19 +1,35 @@
 """What `lowtide init` makes of registries as people deploy them."""
 
 import base64
+import json
 
 import pytest
 import yaml
 
 from lowtide.errors import ConfigError
 from lowtide_cleaner.install import overlay
-from lowtide_cleaner.install.discovery import RegistryObjects, survey
+from lowtide_cleaner.install.config import config_for, instance_for
+from lowtide_cleaner.install.discovery import Installs, RegistryObjects
 from lowtide_cleaner.install.folder import Folder
 from lowtide_cleaner.install.site import Options
-from testbed.builders.deployments import configured, dvcr, env, helm_chart, mount, plain, pod_of, secret, tls_secret
-from testbed.builders.objects import build
+from lowtide_cleaner.install.survey import survey
+from testbed.builders.deployments import (
+    as_stateful_set,
+    configured,
+    dvcr,
+    dvcr_1_10,
+    env,
+    helm_chart,
+    mount,
+    plain,
+    pod_of,
+    secret,
+    tls_secret,
+)
+from testbed.builders.objects import build, cron_job
 
 S3 = {"REGISTRY_STORAGE": "s3", "REGISTRY_STORAGE_S3_BUCKET": "images", "REGISTRY_STORAGE_S3_REGION": "eu-west-1"}
+REDIS = {"REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR": "redis", "REGISTRY_REDIS_ADDR": "redis:6379"}
 
 
 class Install:
@@ -25,11 +41,15 @@ class Install:
             return (obj := named.get((kind, name))) and {key: decode(value) for key, value in obj["data"].items()}
 
         services = [obj for obj in objects if obj["kind"] == "Service"]
-        found = RegistryObjects(objects[0], services, lookup, lambda name: named["PersistentVolumeClaim", name], [])
-        options = Options(objects[0]["metadata"]["namespace"], objects[0]["metadata"]["name"], **flags)
+        jobs = [obj for obj in objects if obj["kind"] == "CronJob"]
+        found = RegistryObjects(
+            objects[0], services, lookup, lambda name: named["PersistentVolumeClaim", name], [], jobs
+        )
+        meta = objects[0]["metadata"]
+        options = Options(meta["namespace"], objects[0]["kind"].lower(), meta["name"], **flags)
         site = survey(found, options)
-        config = overlay.config_for(site, options, {})
-        files = overlay.render(site, options, overlay.config_text(config), {}, "lowtide init")
+        config = config_for(site, options, {}, None)
+        files = overlay.render(site, options, config, "lowtide init")
         self.registry, self.notes = config["registry"], "".join(site.notes)
         self.root = self.registry["storage"].get("filesystem", {}).get("rootdirectory")
         self.pod = yaml.safe_load(files["cleaner.yaml"])["spec"]["jobTemplate"]["spec"]["template"]["spec"]
@@ -58,6 +78,104 @@ def storing_in(root):
 
 def secret_keys(install):
     return {entry["name"]: tuple(entry["valueFrom"]["secretKeyRef"].values()) for entry in install.container["env"]}
+
+
+def from_secret(variable, name, key):
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}
+
+
+def pull_secret(*hosts):
+    auths = {host: {"username": host, "password": "must-not-leak"} for host in hosts}
+    return secret("pull", "registry", **{".dockerconfigjson": json.dumps({"auths": auths})})
+
+
+def test_dvcr_from_1_10_is_reached_as_its_admin():
+    install = Install(dvcr_1_10())
+    assert install.registry == Install(dvcr()).registry
+    assert install.secrets == {("dvcr-tls", "ca.crt"), ("dvcr-secrets", "passwordRW")}
+
+
+def test_a_stateful_sets_claim_comes_from_its_template():
+    install = Install(as_stateful_set(plain()))
+    assert install.registry["workload"] == "statefulset/registry"
+    assert install.pod["volumes"] == [{"name": "storage", "persistentVolumeClaim": {"claimName": "data-registry-0"}}]
+
+
+@pytest.mark.parametrize("place", ["docker", "docker/registry/v2"])
+def test_a_volume_below_the_root_is_mounted_as_the_registry_has_it(place):
+    mounts = [{"name": "data", "mountPath": f"/srv/{place}"}]
+    install = Install(plain(env=env(REGISTRY_STORAGE_FILESYSTEM_ROOTDIRECTORY="/srv"), volumeMounts=mounts))
+    assert install.container["volumeMounts"][0]["mountPath"] == f"{install.root}/{place}"
+
+
+@pytest.mark.parametrize(
+    ("image", "stated", "path_style"),
+    [("registry:2.8.3", "false", True), ("registry:3.0.0", "", False), ("registry:3", "true", True), ("own", "", None)],
+)
+def test_addressing_is_that_of_the_registrys_version(image, stated, path_style):
+    more = env(REGISTRY_STORAGE_S3_REGIONENDPOINT="http://s3:9000", REGISTRY_STORAGE_S3_FORCEPATHSTYLE=stated)
+    install = Install(plain(image=image, env=[*env(**S3, REGISTRY_STORAGE_S3_V4AUTH="true"), *more]))
+    assert install.registry["storage"]["s3"].get("forcepathstyle") == path_style
+
+
+def test_redis_is_reached_with_the_registrys_secret_unless_it_is_in_its_pod():
+    variables = [*env(**REDIS, REGISTRY_REDIS_DB="2"), from_secret("REGISTRY_REDIS_PASSWORD", "cache", "pass")]
+    install = Install([*plain(env=variables), secret("cache", "registry", **{"pass": "must-not-leak"})])
+    redis = {"addrs": ["redis:6379"], "db": 2, "passwordFile": "/etc/lowtide-redis/password/password"}
+    assert (install.registry["redis"], install.secrets, install.notes) == (redis, {("cache", "pass")}, "")
+    beside = Install(plain(env=env(**REDIS | {"REGISTRY_REDIS_ADDR": "localhost:6379"})))
+    assert "redis" not in beside.registry and "must restart" in beside.notes
+
+
+def test_proxy_variables_come_along_but_no_password():
+    variables = env(NO_PROXY=".svc,10.0.0.0/8", http_proxy="http://me:must-not-leak@proxy:3128")
+    theirs = from_secret("HTTPS_PROXY", "proxy", "url")
+    install = Install([*plain(env=[*variables, theirs]), secret("proxy", "registry", url="http://a:must-not-leak@b")])
+    assert install.container["env"] == [theirs, variables[0]]
+    assert "http_proxy holds a password" in install.notes and "must-not-leak" not in install.notes
+
+
+def test_a_pull_secret_serves_as_credentials_and_for_the_images():
+    objects = [*plain(pod={"imagePullSecrets": [{"name": "theirs"}]}), pull_secret("hub.example.com")]
+    install = Install(objects, credentials_secret="pull", image_pull_secrets=("pull", "theirs"))
+    assert install.registry["dockerConfigFile"] and install.secrets == {("pull", ".dockerconfigjson")}
+    assert install.pod["imagePullSecrets"] == [{"name": "theirs"}, {"name": "pull"}]
+
+
+def test_the_charts_own_collector_is_named_until_it_is_suspended():
+    job = cron_job("hub-garbage-collector")
+    container = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]
+    container["command"] = ["/bin/registry", "garbage-collect", "config.yml"]
+    assert "garbageCollect.enabled=false" in Install([*plain(), job, cron_job("backup")]).notes
+    assert "collector" not in Install([*plain(), job.with_(spec={"suspend": True}), cron_job("backup")]).notes
+
+
+@pytest.mark.parametrize(
+    ("earlier", "owner", "instance"),
+    [
+        ({}, None, "ours"),
+        ({}, "theirs", "ours"),
+        ({}, "ours", None),
+        ({"namespace": "ours"}, None, None),
+        ({"namespace": "ours"}, "theirs", "ours"),
+        ({"namespace": "ours", "instance": "chosen"}, "ours", "chosen"),
+        ({"namespace": "copied", "instance": "copied"}, None, "ours"),
+    ],
+)
+def test_only_the_install_that_has_the_shipped_names_keeps_them(earlier, owner, instance):
+    assert instance_for(Installs(owner), Options("ours", "deployment", "registry"), earlier) == instance
+
+
+def test_policies_stay_as_written_and_a_strangers_file_is_not_applied_unasked(tmp_path):
+    Folder(tmp_path).write({"a.yaml": "1"})
+    (tmp_path / "policies.yaml").write_text("a draft")
+    with pytest.raises(ConfigError, match="now applies that file"):
+        Folder(tmp_path).write({"policies.yaml": "# none"})
+    (tmp_path / "policies.yaml").unlink()
+    Folder(tmp_path).write({"policies.yaml": "# none"})
+    (tmp_path / "policies.yaml").write_bytes(b"mine \xe9\r\n")
+    Folder(tmp_path).write({"policies.yaml": "# none"})
+    assert (tmp_path / "policies.yaml").read_bytes() == b"mine \xe9\r\n"
 
 
 def test_a_bucket_is_reached_with_the_registrys_secret_and_no_volume():
@@ -184,7 +302,12 @@ def test_the_url_is_one_that_the_certificate_covers():
         (plain(mode="ReadWriteOncePod"), {}, "ReadWriteOncePod"),
         (on(emptyDir={}), {}, "emptyDir volume"),
         (plain(volumeMounts=[]), {}, "on no volume"),
-        (mount(plain(), "/var/lib/registry/docker", {"emptyDir": {}}), {}, "below the registry's root"),
+        (mount(plain(), "/var/lib/registry/docker", {"emptyDir": {}}), {}, "emptyDir volume"),
+        (mount(plain(), "/var/lib/registry/docker/registry/v2/blobs", {"emptyDir": {}}), {}, "only part of"),
+        (as_stateful_set(plain(), replicas=2), {}, "claim 'data' of its own"),
+        (plain(env=env(**REDIS, REGISTRY_REDIS_PASSWORD="must-not-leak")), {}, "--redis-secret"),
+        (plain(env=env(**REDIS, REGISTRY_REDIS_TLS_CERTIFICATE="/a")), {}, "client certificate"),
+        ([*plain(), pull_secret("a", "b")], {"credentials_secret": "pull"}, "no account for registry.registry.svc"),
         (
             plain(volumeMounts=[{"name": "data", "mountPath": "/var", "subPathExpr": "$(POD)"}]),
             {},

@@ -7,7 +7,7 @@ import pytest
 from lowtide.kube import Kube
 from lowtide.workload import Workload, has_switch
 from testbed.builders import images
-from testbed.builders.objects import build, condition
+from testbed.builders.objects import build, condition, virtual_disk
 from testbed.servers.processes import wait_for
 from testbed.servers.product import phase
 from testbed.stand_ins.deployment import LABELS, RegistryDeployment, pod_on_the_volume
@@ -211,3 +211,26 @@ def test_a_run_that_never_had_the_lock_leaves_the_switch(cluster, registry, work
     (registry.root / "lowtide/lock").mkdir(parents=True)
     scene.refused("StorageNotWritable")
     assert has_switch(workload.get())
+
+
+@CACHING
+def test_a_stateful_set_is_restarted_unless_it_would_keep_its_pods(cluster, api, registry, lowtide, scene):
+    lowtide.config["registry"]["workload"] = "statefulset/registry"
+    with RegistryDeployment(cluster, registry, "StatefulSet") as workload:
+        api.patch(workload.get(), {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}})
+        assert "updateStrategy" in scene.refused("RegistryNotReady", kubeconfig=cluster.kubeconfig)
+        api.patch(workload.get(), {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}})
+        scene.clean(gc=READ_ONLY, kubeconfig=cluster.kubeconfig)
+        assert (workload.rollouts, maintenance(workload)) == ([True, False], ("False", "Succeeded"))
+    scene.assert_cleaned()
+
+
+@CACHING
+def test_the_restart_waits_for_a_disk_that_is_being_made_from_an_image(api, workload, scene):
+    source = {"dataSource": {"objectRef": {"kind": "VirtualImage", "name": "kept"}}}
+    disk = api.create(virtual_disk("root", "ObjectRef").with_(spec=source).provisioning())
+    run = scene.start()
+    assert scene.wait_until_named(run, "default/root") and not workload.rollouts
+    api.put_status(disk, virtual_disk("root").ready()["status"])
+    run.result().expect(0)
+    assert workload.rollouts == [False]

@@ -1,9 +1,11 @@
-# Rights to the one Deployment that `registry.workload` names. An overlay replaces both resourceNames.
+# Rights to the one workload that `registry.workload` names. An overlay replaces both resourceNames.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: lowtide-uninstall-registry
 rules:
+  # `make roles` writes these rules.
+  # The registry.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [registry]

@@ -23,6 +23,20 @@ rules:
   - apiGroups: [virtualization.deckhouse.io]
     resources: [clustervirtualimages/status, virtualimages/status, virtualdisks/status]
     verbs: [patch]
+  # The schedule, and which other namespaces have an install.
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    resourceNames: [lowtide-cleaner]
+    verbs: [list, watch]
+  # Applying Lowtide's own CRDs.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [cleanupruns.lowtide.dev]
+    verbs: [create, get, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [imagelifecyclepolicies.lowtide.dev]
+    verbs: [create, get, patch]
   # Registering itself. Without `create`, a deleted configuration stays deleted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -48,10 +62,6 @@ rules:
   # Metrics.
   - apiGroups: [lowtide.dev]
     resources: [cleanupruns]
-    verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [cronjobs]
-    resourceNames: [lowtide-cleaner]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

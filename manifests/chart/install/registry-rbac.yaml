@@ -1,12 +1,12 @@
-# Rights to the one Deployment that `registry.workload` names: its Maintenance condition, a restart, and the read-only
-# switch, which the webhook takes back if the Job dies. An overlay replaces both resourceNames.
+# Rights to the one workload that `registry.workload` names: its Maintenance condition, a restart, and the switch that
+# the webhook takes back if the Job dies. An overlay replaces both resourceNames, and for a StatefulSet the resources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: lowtide-registry
 rules:
   # `make roles` writes these rules.
-  # The registry's Deployment.
+  # The registry.
   - apiGroups: [apps]
     resources: [deployments]
     resourceNames: [registry]

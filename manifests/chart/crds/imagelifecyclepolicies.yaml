@@ -2,6 +2,13 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: imagelifecyclepolicies.lowtide.dev
+  annotations:
+    # Raise it with every change, or the webhook won't apply that.
+    lowtide.dev/revision: "1"
+    # All installs share it, so only the last one's uninstall Job may delete it.
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    argocd.argoproj.io/compare-options: IgnoreExtraneous
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: lowtide.dev
   scope: Namespaced

@@ -49,9 +49,13 @@ spec:
                 capabilities: {drop: [ALL]}
               volumeMounts:
                 - {name: config, mountPath: /etc/lowtide, readOnly: true}
+                - {name: notify, mountPath: /etc/lowtide-notify, readOnly: true}
                 - {name: tmp, mountPath: /tmp}
           volumes:
             - name: config
               configMap: {name: lowtide}
+            # For `notify.urlFile`.
+            - name: notify
+              secret: {secretName: lowtide-notify, optional: true}
             - name: tmp
               emptyDir: {medium: Memory, sizeLimit: 16Mi}

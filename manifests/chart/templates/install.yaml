@@ -1,0 +1,1 @@
+{{- include "lowtide.objects" (list . "install") }}

@@ -1,0 +1,3 @@
+{{- if .Values.uninstall.enabled }}
+{{- include "lowtide.objects" (list . "uninstall") }}
+{{- end }}

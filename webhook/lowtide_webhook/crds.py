@@ -1,0 +1,30 @@
+"""Applying Lowtide's CRDs.
+
+All installs in a cluster share them, so they are in no install's manifests: deleting those would take every policy.
+"""
+
+import logging
+
+from lowtide import documents, names, shipped
+from lowtide.kube import ApiError, Kube
+from lowtide.resources import CRDS, Object
+
+log = logging.getLogger(__name__)
+
+
+def apply_crds(kube: Kube) -> None:
+    """Only over an older revision, as another install may be of a later release. Admission works without them."""
+    for text in shipped.crds().values():
+        [crd] = documents.parse(text, "A shipped CRD")
+        try:
+            stored = kube.find(CRDS.path_of(crd))
+            if not stored or _revision(stored) < _revision(crd):
+                kube.apply(CRDS.path_of(crd), crd)
+                log.info("Applied the CRD %s.", crd["metadata"]["name"])
+        except ApiError as error:
+            log.warning("Cannot bring the CRD %s up to date. %s", crd["metadata"]["name"], error)
+
+
+def _revision(crd: Object) -> int:
+    text = (crd["metadata"].get("annotations") or {}).get(names.REVISION_ANNOTATION, "")
+    return int(text) if text.isdecimal() else 0
