@@ -1,4 +1,4 @@
-"""The registry's cache of blob descriptors in Redis. An entry that outlived its blob would let a push skip that blob."""
+"""The registry's descriptor cache in Redis. An entry that outlived its blob would let a push skip that blob."""
 
 import ssl
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A registry as an admin would run it on the node: a Deployment or StatefulSet with the in-memory cache, on a local volume."""
+"""A registry as an admin would run it on the node: with the in-memory cache, on a local volume."""
 
 import os
 from pathlib import Path

@@ -53,7 +53,7 @@ def test_what_goes_leaves_the_cache_with_no_restart(cluster, registry, redis, lo
 def test_a_push_that_relies_on_an_entry_which_came_back_is_whole(registry, redis, scene):
     manifest = images.image(scene.garbage)
     images.assert_pulls(registry, scene.garbage, fast=True)
-    entries = {key: redis.client.dump(key) for key in redis.client.keys()}
+    entries = {key: redis.client.dump(key) for key in redis.client.scan_iter()}
     with scene.settling() as run:
         for key, value in entries.items():
             redis.client.restore(key, 0, value, replace=True)
