@@ -54,6 +54,7 @@ def lowtide(request, tmp_path):
     """The CLI. It is given the registry and the cluster if the test uses them, directly or by another fixture."""
     servers = {name: request.getfixturevalue(name) for name in ("registry", "cluster") if name in request.fixturenames}
     with Lowtide(tmp_path / "lowtide", **servers) as lowtide:
+        lowtide.forks = True
         yield lowtide
 
 

@@ -3,6 +3,7 @@
 import ssl
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import urllib3
 from requests.utils import get_auth_from_url, get_environ_proxies, select_proxy
@@ -20,7 +21,7 @@ def tls_context(ca_file: Path | str | None = None) -> ssl.SSLContext:
 
 def proxy_for(url: str) -> str | None:
     """By the usual variables. NO_PROXY may hold address ranges, and loopback needs no entry there."""
-    if urllib3.util.parse_url(url).host in ("localhost", "127.0.0.1", "[::1]"):
+    if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
         return None
     proxy: str | None = select_proxy(url, get_environ_proxies(url))
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -179,7 +179,12 @@ def init(
     if for_helm:
         target.write(helm.render(site, options, config, _command_line(), settings))
     else:
-        target.write(overlay.render(site, options, config, _command_line(), installs.crds_would_be_pruned))
+        if with_crds := target.applies_crds() and installs.crds_may_be_pruned:
+            site.notes.append(
+                "The CRDs stay in this overlay for now, or Argo CD or Flux might prune them, and every policy with "
+                "them. Sync it, and run `lowtide init` again as an admin. Until then, don't `kubectl delete -k` it."
+            )
+        target.write(overlay.render(site, options, config, _command_line(), with_crds))
 
     found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}

@@ -181,12 +181,15 @@ class Run:
             if self._barrier.cache:
                 self._barrier.cache.forget(plan.items)
             log.warning("The storage is full, so this run deletes without a journal, and can't be undone")
-            freed, damage = storage.delete_at_once(plan.items, self._guard)
-            outcome.freed += freed
-            outcome.damage += damage
-            outcome.removed += [each for each in plan.candidates if not storage.exists(layout.file_of(*each.key))]
-            storage.tidy(plan.items, plan.emptied, self._guard)
-        self._removals.note(outcome.removed, planned.inventory, storage.now() / 1e9)
+            try:
+                freed, damage = storage.delete_at_once(plan.items, self._guard)
+                outcome.freed += freed
+                outcome.damage += damage
+                storage.tidy(plan.items, plan.emptied, self._guard)
+            finally:
+                outcome.removed += [each for each in plan.candidates if not storage.exists(layout.file_of(*each.key))]
+                self._removals.note(outcome.removed, planned.inventory, storage.now() / 1e9)
+                self._removals.save()
 
     @contextmanager
     def _journaled(self, planned: Planned, plan: Plan) -> Iterator[Sweep]:

@@ -42,8 +42,8 @@ class Installs:
     owner_of_shipped_names: str | None = None
     # The registry of an install in this namespace, if it still exists.
     workload: str | None = None
-    # Whether a GitOps tool would delete the CRDs, and every policy, once they are no longer among its files.
-    crds_would_be_pruned: bool = False
+    # Whether a GitOps tool may delete the CRDs, and every policy, once they are no longer among its files.
+    crds_may_be_pruned: bool = True
 
 
 def read_cluster(kube: Kube, options: Options) -> RegistryObjects:
@@ -80,7 +80,7 @@ def read_installs(kube: Kube, cron_jobs: list[Object]) -> Installs:
     with ignoring(403):
         meta = (kube.find(CRDS.path(name=str(POLICIES))) or {}).get("metadata") or {}
         marks = {*(meta.get("labels") or ()), *(meta.get("annotations") or ())}
-        found.crds_would_be_pruned = bool(marks & _TRACKING) and names.REVISION_ANNOTATION not in marks
+        found.crds_may_be_pruned = bool(marks & _TRACKING) and names.REVISION_ANNOTATION not in marks
     for cron_job in (each for each in cron_jobs if each["metadata"]["name"] == names.CRON_JOB):
         with ignoring(403), suppress(ConfigError):
             if (workload := Workload.of(kube, read_config(kube, cron_job)[0])) and kube.find(workload.path):

@@ -37,6 +37,10 @@ class Folder:
             raise ConfigError(f"{file} must be a mapping of keys to values ('key: value').")
         return document or {}
 
+    def applies_crds(self) -> bool:
+        file = self._path / "kustomization.yaml"
+        return file.exists() and b"- lowtide/crds" in file.read_bytes()
+
     def write(self, files: dict[str, str]) -> None:
         theirs = {name for name in (CONFIG, VALUES, POLICIES) if name in self._written and (self._path / name).exists()}
         files = files | {name: self._kept(name, files[name]) for name in theirs}

@@ -76,7 +76,9 @@ class Quarantines:
     def roll_back(self, journal: Journal) -> int:
         """Of a run that has not committed. Returns how many items came back."""
         journal.put_back(numbers := journal.quarantine.contents(), self._lock_guard)
-        removals.forget(self._storage, journal.run)
+        # A folder with no journal may be the last trace of a run that did commit.
+        if journal.items:
+            removals.forget(self._storage, journal.run)
         journal.close()
         return len(numbers)
 

@@ -57,7 +57,7 @@ class RemovalLog:
         if images:
             self._unsaved = records.encode(_path(self._run), Removals(now, self._by, images))
             if self._storage.room().is_plenty(len(self._unsaved)):
-                self._save()
+                self.save()
 
     def finish(self, now: float) -> None:
         """Also drops the records that are past their time. A run's name starts with its day."""
@@ -65,10 +65,11 @@ class RemovalLog:
         for run in self._storage.children(_FOLDER):
             if run < oldest:
                 forget(self._storage, run)
-        if not self._save():
+        if not self.save():
             log.warning("There is no room to note which images went, so `lowtide why` won't know of them")
 
-    def _save(self) -> bool:
+    def save(self) -> bool:
+        """False if there is no room."""
         try:
             if self._unsaved:
                 self._storage.write(_path(self._run), self._unsaved)

@@ -27,6 +27,10 @@ _MOST_REDIRECTS = 5
 _SMALL = 1 << 20
 
 
+class Down(Refused):
+    """No registry is there, as opposed to one that can't be talked to."""
+
+
 class Answer(NamedTuple):
     status: int
     headers: urllib3.HTTPHeaderDict
@@ -96,7 +100,7 @@ class Registry:
         return answer
 
     def _odd_answer(self, status: int) -> Refused:
-        return Refused(
+        return (Down if status in (502, 503, 504) else Refused)(
             Reason.REGISTRY_UNREACHABLE,
             f"The registry at {self.url} answered {status}. Check the URL's scheme and port, and its log.",
         )
@@ -137,7 +141,8 @@ class Registry:
             where = f"{self.url} (replica {address})" if address else self.url
             if parts.netloc != urlsplit(self.url).netloc:
                 where += f", which leads on to {parts.hostname}"
-            raise Refused(
+            # This covers a refused connection and an unknown name too, but no failure of TLS.
+            raise (Down if isinstance(cause, urllib3.exceptions.ConnectTimeoutError) else Refused)(
                 Reason.REGISTRY_UNREACHABLE, f"Cannot reach the registry at {where}: {cause.__cause__ or cause}. {fix}."
             ) from None
 
@@ -190,8 +195,9 @@ def open_registry(config: RegistryConfig, url: str | None = None) -> Registry:
 
 
 def open_reader(config: RegistryConfig, url: str) -> Reader:
-    """With the config's account, or else with the user's own."""
-    reader = Reader(url, config.ca_file, credentials.configured(config, url))
+    """With the config's account if that is for this registry, or else with the user's own."""
+    is_configured = url == (config.url or url)
+    reader = Reader(url, config.ca_file, credentials.configured(config, url) if is_configured else None)
     if not reader.credentials and reader.wants_login():
         return replace(reader, credentials=credentials.of_user(url))
     return reader

@@ -37,6 +37,13 @@ class Settings:
         # In order, so that REGISTRY_AUTH comes before the keys below it.
         for name in sorted(filter(is_setting, variables)):
             value = _parse(variables[name], f"The registry's variable {name}")
+            if (
+                name.startswith("REGISTRY_REDIS_")
+                and name.endswith(("PASSWORD", "NAME"))
+                and not isinstance(value, str)
+            ):
+                # These are text to the registry, whatever they look like.
+                value = variables[name]
             document = _overridden(document, name.lower().split("_")[1:], value)
         return cls(document, origin)
 

@@ -62,7 +62,8 @@ def removed_text(removed: Sequence[Removed], restore: str) -> str:
         yield f"  by the run {image.run}{_CHOOSERS[image.by]}"
         yield f"  {image.reason or 'the run left no record of its rule'}"
         if image.held_until:
-            yield f"  it is held until {format_time(image.held_until)}: `{restore} {image.name}` brings it back"
+            until = format_time(image.held_until) if image.held_until > time.time() else "a run frees it"
+            yield f"  it is held until {until}: `{restore} {image.name}` brings it back"
         else:
             yield f"  it is no longer held, so only a new push brings it back (it was {image.name.digest})"
 

@@ -16,7 +16,7 @@ LEASE_WATCH = r"/leases\?"
 
 
 def resume_as(kubeconfig):
-    return resume_all(Kube.connect(file=kubeconfig), PROFILES)
+    return resume_all(Kube.connect("lowtide", file=kubeconfig), PROFILES)
 
 
 def marked_disk(name):

@@ -103,14 +103,14 @@ def test_a_deleted_configuration_stays_deleted_until_it_is_applied_again(cluster
     # As the admin, so that it is not RBAC that stops it.
     with Webhook(cluster, tmp_path / "webhook", kubeconfig=cluster.kubeconfig) as webhook:
         api.delete(KINDS[0], "lowtide")
-        webhook.process.wait_until(lambda: "Apply the manifests" in webhook.output, "it says what is missing")
+        webhook.process.wait_until(lambda: "Apply the install" in webhook.output, "it says what is missing")
         assert not api.find(KINDS[0], "lowtide")
         cluster.kubectl("apply", "-k", PROJECT / "manifests")
         api.wait(api.path(KINDS[0], "lowtide"), lambda stored: stored.get("webhooks"), "the rules")
     api.delete(KINDS[1], "lowtide")
     assert start_fails() == (
         2,
-        f"Error: Cannot find the {KINDS[1]} lowtide. Apply the manifests: kubectl apply -k manifests",
+        f"Error: Cannot find the {KINDS[1]} lowtide. Apply the install again.",
     )
 
 

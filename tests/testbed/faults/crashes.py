@@ -206,6 +206,8 @@ class Scenario:
         files = self.store.snapshot()
         # It holds times.
         files.pop("lowtide/history.json.gz", None)
+        removed = [path for path in list(files) if path.startswith("lowtide/removed/") and files.pop(path)]
+        files["removals are on record"] = any(path.endswith("/images.json.gz") for path in removed)
         runs = {path: files.pop(path) for path in list(files) if re.match("lowtide/runs/.", path)}
         held = sorted(content for path, content in runs.items() if re.search("/quarantine/.*[^/]$", path))
         records = sorted(path.split("/", 3)[3] for path in runs if "/quarantine/" not in path)

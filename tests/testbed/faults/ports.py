@@ -1,15 +1,7 @@
 """Getting between a real command and its run's ports, in a forked process."""
 
-import multiprocessing
-import os
-
 from lowtide_cleaner.cli import main
 from lowtide_cleaner.gc.run import Run
-
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["pytest", *(f"lowtide_cleaner.{name}" for name in ("cli.gc", "cli.wiring", "storage.s3"))]
-)
 
 
 def before(port, method, act):
@@ -27,14 +19,6 @@ def after(port, method, act):
         return result
 
     setattr(port, method, call)
-
-
-def isolate(env, folder):
-    """Gives this process an environment of its own, and sends its output into `folder`."""
-    os.environ.clear()
-    os.environ.update(env)
-    for number, name in ((1, "stdout"), (2, "stderr")):
-        os.dup2(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
 
 
 def run_command(args, tap):

@@ -10,7 +10,8 @@ from itertools import pairwise
 from lowtide_cleaner.gc import sweep
 from lowtide_cleaner.model.layout import REMOVAL_ORDER
 from lowtide_cleaner.storage.filesystem.quarantine import RenameQuarantine
-from testbed.faults.ports import FORKS, after, before, isolate, run_command
+from testbed.faults.ports import after, before, run_command
+from testbed.servers.forks import FORKS, isolate
 from testbed.servers.processes import environment
 
 LOCKED, PLANNED, SETTLED, LOOKED = "locked", "planned", "settled", "looked"

@@ -15,7 +15,8 @@ from lowtide_cleaner.gc import preflight
 from lowtide_cleaner.storage.s3.bucket import Bucket, Deleted
 from lowtide_cleaner.storage.s3.lock import LOCKS
 from testbed.faults.clock import skew_clock
-from testbed.faults.ports import FORKS, after, before, isolate, run_command
+from testbed.faults.ports import after, before, run_command
+from testbed.servers.forks import FORKS, isolate
 
 _PATIENCE = 120
 

@@ -41,21 +41,25 @@ class Process:
         self.command = [str(word) for word in command]
         self.log = Path(log)
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("ab") as errors, open(stdout or self.log, "ab") as output:
-            self._popen = _forker.submit(
+        self._popen = self._start(environment(**(env or {})), stdout or self.log, input, cwd)
+        self.pid = self._popen.pid
+
+    def _start(self, env, stdout, input, cwd):
+        with self.log.open("ab") as errors, open(stdout, "ab") as output:
+            popen = _forker.submit(
                 subprocess.Popen,
                 self.command,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=errors,
                 cwd=cwd,
-                env=environment(**(env or {})),
+                env=env,
                 start_new_session=True,
                 preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
             ).result()
-        self.pid = self._popen.pid
-        with contextlib.suppress(BrokenPipeError), self._popen.stdin as stdin:
+        with contextlib.suppress(BrokenPipeError), popen.stdin as stdin:
             stdin.write(input.encode())
+        return popen
 
     @property
     def running(self):
@@ -83,7 +87,7 @@ class Process:
             was_running = self.running
             result = condition()
             if not result and not was_running:
-                raise RuntimeError(f"Exit code {self._popen.returncode} before {what}: {self}")
+                raise RuntimeError(f"Exit code {self._popen.poll()} before {what}: {self}")
             return result
 
         try:

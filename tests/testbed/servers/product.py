@@ -12,6 +12,7 @@ import yaml
 
 from testbed.builders.objects import merged, pod
 from testbed.servers.cluster import NAMESPACE
+from testbed.servers.forks import Fork
 from testbed.servers.processes import Process, free_port
 from testbed.servers.tools import LOWTIDE, LOWTIDE_WEBHOOK
 
@@ -67,12 +68,20 @@ class Command(Process):
         return Result(self.wait(timeout), self._stdout.read_text(), self.output)
 
 
+class ForkedCommand(Command):
+    def _start(self, env, stdout, input, cwd):
+        return Fork(self.command, env, stdout.parent, input)
+
+
 class Lowtide:
     """The CLI: `lowtide("gc", "check", "-o", "json").expect(0).json`, or `lowtide.start(…)` for the background.
 
     The config reaches it by LOWTIDE_CONFIG. Change `.config` for all later commands, or pass sections for
     one, as in `gc={"minAge": "1h"}`. `config=None` runs without one. With no cluster, it can reach none.
     """
+
+    # The `lowtide` fixture turns this on. A command with its own `env` or `program` starts afresh all the same.
+    forks = False
 
     def __init__(self, folder, registry=None, cluster=None):
         self.config = config_for(registry)
@@ -99,7 +108,8 @@ class Lowtide:
             variables["LOWTIDE_CONFIG"].write_text(yaml.safe_dump(document))
         if kubeconfig or self._cluster:
             variables["KUBECONFIG"] = kubeconfig or self._cluster.kubeconfig_for("lowtide-cleaner")
-        self._commands.append(Command(args, folder, self.program, env=variables | (env or {}), input=input))
+        kind = ForkedCommand if self.forks and self.program == (LOWTIDE,) and not env else Command
+        self._commands.append(kind(args, folder, self.program, env=variables | (env or {}), input=input))
         return self._commands[-1]
 
     def use_defaults(self):

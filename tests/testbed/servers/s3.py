@@ -167,6 +167,10 @@ class Bucket:
         """Each key's ETag."""
         return {key: entry["ETag"] for key, entry in self.entries(prefix).items()}
 
+    def leftovers(self):
+        """Our own keys, less the records of what was removed, which are meant to stay."""
+        return [key for key in self.entries("lowtide/") if not key.startswith("lowtide/removed/")]
+
     def stored_blobs(self):
         entries = self.entries("docker/registry/v2/blobs/").items()
         return {f"sha256:{key.split('/')[-2]}": entry["Size"] for key, entry in entries if key.endswith("/data")}

@@ -117,7 +117,7 @@ class ClusterBarrier(Barrier):
     def close(self) -> None:
         outcome, is_refused = self._outcome, isinstance(self._outcome.error, Refused)
         self._control.leave()
-        if self._has_lease and is_refused and outcome.reason != Reason.STORAGE_LOCKED:
+        if self._has_lease and (is_refused or not outcome.error) and outcome.reason != Reason.STORAGE_LOCKED:
             self._maintenance.resume_leftovers()
             # Without the lock, the switch may be that of a live run with another Lease.
             if outcome.had_lock:

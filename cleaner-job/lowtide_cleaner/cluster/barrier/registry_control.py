@@ -101,13 +101,13 @@ class RegistryControl:
             log.warning("%s is not as the run found it. The webhook makes it writable. %s", self._workload, error)
 
     def release_leftover_switch(self) -> None:
-        """For a run that was refused before its preflight could. Under the Lease, any switch is a dead run's."""
+        """For a run that never came to its preflight. Under the Lease, any switch is a dead run's."""
         if not self._workload:
             return
         try:
             self._guard()
             if self._workload.make_writable():
-                log.info("Made the registry writable, which a dead run left read-only")
+                log.info("Made the registry writable, which a dead run left read-only or stopped")
         except LowtideError as error:
             log.warning("Cannot see to it that %s is writable. The webhook does. %s", self._workload, error)
 

@@ -8,10 +8,12 @@ from lowtide.kube import Kube, ignoring
 from lowtide.workload import Workload
 from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
 from lowtide_cleaner.gc.preflight import check_reachable
-from lowtide_cleaner.registry.client import Registry
+from lowtide_cleaner.registry.client import Down, Registry
 from lowtide_cleaner.storage import Guard
 
 log = logging.getLogger(__name__)
+
+_LINGER_SECONDS = 3.0
 
 
 class Stopping:
@@ -37,7 +39,7 @@ class Stopping:
         try:
             check_reachable(self._registry)
         except Refused as refusal:
-            return refusal.reason == Reason.REGISTRY_UNREACHABLE
+            return isinstance(refusal, Down)
         return False
 
     def stop(self) -> None:
@@ -45,7 +47,12 @@ class Stopping:
         self._has_begun = True
         self._workload.stop(self._holder)
         self._rollout.wait_until_gone()
-        if not self.is_down():
+        # A Service may go on routing to the last Pod for a moment.
+        deadline = time.monotonic() + _LINGER_SECONDS
+        while not self.is_down():
+            if time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+                continue
             raise Refused(
                 Reason.REGISTRY_WRITABLE,
                 f"{self._registry.url} answers though {self._workload} is stopped. Correct registry.workload.",

@@ -266,17 +266,17 @@ def _connect(config: S3Config) -> tuple[Any, Direct]:
         signature_version="s3v4",
         # "auto" would be path style at an endpoint, and would sign for Amazon's global host in place of the region's.
         s3={"addressing_style": "path" if path_style else "virtual"},
-        proxies=dict.fromkeys(("http", "https"), proxy) if (proxy := proxy_for(endpoint or _AMAZON)) else {},
     )
     secrets = (config.accesskey, config.secretkey, config.sessiontoken)
     key, secret, token = (value.get_secret_value() or None if value else None for value in secrets)
     try:
+        proxy = proxy_for(endpoint or _AMAZON)
         client = boto3.Session(key, secret, token, config.region, session).client(
             "s3",
             endpoint_url=endpoint or None,
             use_ssl=config.secure,
             verify=False if config.skipverify else None,
-            config=options,
+            config=options.merge(Config(proxies=dict.fromkeys(("http", "https"), proxy) if proxy else {})),
         )
         direct = Direct(client, session, config.bucket, not config.skipverify)
     except (BotoCoreError, ClientError, ValueError) as error:

@@ -74,6 +74,12 @@ def test_the_users_own_login_and_ca_serve_and_a_lack_of_either_is_named(registry
     assert "docker login" in view("du", SSL_CERT_FILE=registry.ca_file, DOCKER_CONFIG=tmp_path).expect(3).stderr
     assert "app" in view("du", SSL_CERT_FILE=registry.ca_file).expect(0).stdout
 
+    elsewhere = ("du", "--registry-url", registry.url)
+    assert (
+        "without credentials"
+        in lowtide(*elsewhere, registry={"url": "https://a.invalid"}, env={"HOME": tmp_path}).stderr
+    )
+
     pull_secret = {"dockerConfigFile": str(registry.folder / "config.json"), "username": None, "passwordFile": None}
     assert PASSWORD not in lowtide("doctor", "--only", "registry", registry=pull_secret).expect(0).stdout
 

@@ -1,6 +1,7 @@
 """`lowtide init` and the example overlays, as kubectl and the API server take them."""
 
 import shlex
+import shutil
 
 import pytest
 import yaml
@@ -12,9 +13,11 @@ from testbed import PROJECT
 from testbed.builders import deployments, images
 from testbed.builders.custom_kinds import install_crd
 from testbed.builders.objects import build
+from testbed.servers import released
 from testbed.servers.api import ApiError
 from testbed.servers.cluster import CRDS
 from testbed.servers.registry import Registry
+from testbed.servers.tools import LOWTIDE
 
 
 def built(cluster, folder):
@@ -238,10 +241,16 @@ def test_a_second_registry_in_the_namespace_does_not_replace_the_first_ones_inst
     init(deployments.plain("second")).expect(0)
 
 
-def test_crds_stay_among_the_files_while_a_gitops_tool_would_prune_them(api, cluster, init, folder):
+def test_crds_stay_among_the_files_while_a_gitops_tool_would_prune_them(api, cluster, lowtide, init, folder):
     crd = ("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev")
     api.patch(api.get(*crd), {"metadata": {"annotations": None, "labels": {"kustomize.toolkit.fluxcd.io/name": "a"}}})
     init(deployments.plain()).expect(0)
+    assert crd not in built(cluster, folder)
+    shutil.rmtree(folder)
+    lowtide.program = released.program()
+    lowtide("init", "--deployment", "registry/registry", "-o", folder, config=None, kubeconfig=cluster.kubeconfig)
+    lowtide.program = (LOWTIDE,)
+    assert "CRDs stay" in init(deployments.plain()).expect(0).stdout
     assert built(cluster, folder)[crd]["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
     cluster.kubectl("apply", "-k", folder)
     init(deployments.plain()).expect(0)

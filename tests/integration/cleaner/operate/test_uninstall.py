@@ -61,7 +61,7 @@ def test_after_a_killed_run_nothing_of_ours_is_left(cluster, registry, lowtide, 
     assert restored["spec"] == original["spec"] and not restored["metadata"].get("annotations")
     assert not condition(restored, "Maintenance")
     assert not api.find(LEASE) and not api.find("Secret", "lowtide-webhook-tls", "lowtide")
-    assert not api.list("CleanupRun")
+    wait_for(lambda: not api.find("CustomResourceDefinition", "cleanupruns.lowtide.dev"), "the CRD to go")
 
 
 def test_the_rollout_history_loses_our_revisions_but_never_a_serving_one(cluster, lowtide, account):

@@ -93,7 +93,7 @@ def test_a_deleted_image_that_comes_into_use_stays_held(api, registry, lowtide, 
     assert (done.json["restored"], done.json["heldBytes"]) == ([], held)
     assert "`lowtide restore ci/app:old`" in done.stderr
     assert "ci/app:old was deleted by name, but is in use" in lowtide("purge", "--yes").expect(3).stderr
-    assert "`lowtide restore --list`" in lowtide("why", "ci/app:old").expect(2).stderr
+    assert "it is held until a run frees it: `lowtide restore " in lowtide("why", "ci/app:old").expect(0).stdout
 
 
 def test_a_listed_group_that_is_not_found_is_not_an_empty_one(registry, collect, proxy):

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from lowtide.workload import KINDS
+from lowtide.kube import Kube
+from lowtide.workload import KINDS, Workload
 from lowtide_cleaner.install.roles import rules_of
 from lowtide_cleaner.operate.rights import on_registry
 from testbed.builders import images, objects
@@ -109,3 +110,19 @@ def test_the_webhook_starts_the_registry_of_a_run_that_was_killed(cluster, disk,
     run.signal(signal.SIGKILL)
     with Webhook(cluster, tmp_path / "webhook", registry={"workload": "deployment/registry"}):
         workload.assert_as_found()
+
+
+def test_a_registry_that_cannot_be_talked_to_is_not_taken_for_one_that_is_down(disk, registry, workload, lowtide):
+    (spare := disk.root / "docker/spare").write_bytes(bytes(1 << 20))
+    disk.fill("bytes")
+    spare.unlink()
+    result = lowtide("gc", "auto-cleanup", "-o", "json", registry={"url": f"https://{registry.host}"}).expect(3)
+    assert (result.json["reason"], workload.stops) == ("RegistryUnreachable", 0)
+
+
+def test_a_run_with_nothing_to_remove_starts_the_registry_that_a_dead_one_stopped(cluster, disk, workload, lowtide):
+    Workload(Kube.connect("lowtide", file=cluster.kubeconfig), "deployment/registry").stop("dead")
+    wait_for(lambda: workload.stops, "the registry to stop")
+    disk.fill("bytes")
+    lowtide("gc", "auto-cleanup", policies=[]).expect(0)
+    workload.assert_as_found()

@@ -206,7 +206,7 @@ def test_a_dead_holder_is_waited_out(bucket, collect, once, caplog):
     with caplog.at_level("INFO"):
         assert collect("app:kept").freed
     assert "the dead one holds the lock" in caplog.text
-    assert bucket.snapshot("lowtide/") == {}
+    assert bucket.leftovers() == []
 
 
 @pytest.mark.parametrize("step", ["prepare", "move_in", "finish_move", "sync"])
@@ -224,7 +224,7 @@ def test_a_holder_that_wakes_after_a_takeover_harms_nothing(bucket, registry, co
         collect("app:kept")
     assert [bucket.snapshot("docker/")] == found
     assert collect("app:kept", "app:v1").damage == []
-    assert (Judge(registry).state("app:v1", OLD), bucket.snapshot("lowtide/")) == (WHOLE, {})
+    assert (Judge(registry).state("app:v1", OLD), bucket.leftovers()) == (WHOLE, [])
 
 
 def test_a_throttled_delete_is_not_tried_again_after_a_takeover(bucket, registry, s3_proxy, collect, monkeypatch):

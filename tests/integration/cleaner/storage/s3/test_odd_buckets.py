@@ -174,7 +174,7 @@ def test_a_key_that_cannot_be_deleted_is_named_and_breaks_nothing(bucket, s3_pro
         assert len(bucket.entries(f"{layout.REPOSITORIES}/app/_layers/")) == 4
     s3_proxy.lift_all()
     assert collect("app:kept", online=online).damage == []
-    assert (bucket.stored_blobs(), bucket.snapshot("lowtide/")) == (KEPT.closure, {})
+    assert (bucket.stored_blobs(), bucket.leftovers()) == (KEPT.closure, [])
 
 
 @pytest.mark.parametrize(

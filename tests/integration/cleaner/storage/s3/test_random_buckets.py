@@ -76,7 +76,7 @@ def test_a_run_removes_exactly_the_garbage_that_the_plan_predicted(garage, onlin
         assert images.stored_blobs(after) == {digest: model.sizes[digest] for digest in blobs}
         assert {path.name for path in after.rglob("_uploads/*")} == {path.name for path in uploads[True]}
         assert freed == sum(model.sizes[digest] for digest in model.sizes.keys() - blobs) + 5 * len(uploads[False])
-        assert bucket.snapshot("lowtide/") == {}
+        assert bucket.leftovers() == []
 
 
 def test_the_parallel_listing_gives_each_key_once(bucket, monkeypatch):
