@@ -57,5 +57,7 @@ def configure() -> None:
     handler = _Stderr()
     handler.setFormatter(_JsonFormatter() if wants_json() else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    # It would tell of each retry, where the error that follows the last one says it all.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     for package in ("lowtide", "lowtide_cleaner", "lowtide_webhook"):
         logging.getLogger(package).setLevel(logging.INFO)

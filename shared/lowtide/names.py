@@ -28,6 +28,7 @@ READ_ONLY_ANNOTATION = f"{GROUP}/read-only"
 
 CRON_JOB = "lowtide-cleaner"
 UNINSTALL = "lowtide-uninstall"
+RESUME_JOB = "lowtide-resume"
 CONFIG_MAP = "lowtide"
 
 WEBHOOK_SERVICE = "lowtide-webhook"

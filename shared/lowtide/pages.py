@@ -45,6 +45,11 @@ class Page:
             match parse_json(data):
                 case {"metadata": dict(meta), "items": list(parsed)}:
                     items = [json.dumps(item).encode() for item in parsed]
+                # Kubernetes 1.30 leaves `items` out of some empty lists, such as that of ValidatingAdmissionPolicies.
+                case {"kind": str(kind), "metadata": dict(meta), **rest} if (
+                    kind.endswith("List") and "items" not in rest
+                ):
+                    items = []
                 case _:
                     raise
         if versioned and not meta.get("resourceVersion"):

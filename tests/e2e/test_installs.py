@@ -10,6 +10,8 @@ import os
 import pytest
 import yaml
 
+from lowtide.kube import Kube
+from lowtide.workload import Workload
 from testbed.builders import images, objects
 from testbed.servers import released
 from testbed.servers.node.admin import PATIENCE, Admin, writer_pod
@@ -94,8 +96,7 @@ def test_the_last_release_upgrades_in_place(node, old):
 
     assert cluster_wide(old) == before
     assert_sound(old)
-    assert "`lowtide job -- restore app:1` brings it back" in job(old, "why", "app:1").stdout
-    job(old, "restore", "app:1")
+    job(old, *job(old, "why", "app:1").stdout.split("`")[-2].removeprefix("lowtide job -- ").split())
     images.assert_pulls(old.registry, "app:1")
 
 
@@ -141,8 +142,14 @@ def test_removing_one_install_leaves_the_other_and_its_window_alone(node, old, h
     build = wait_for(lambda: objects.gates(api.create(writer_pod("a"), dry_run=True)) and writer_pod("a"), "a window")
     api.wait(build := api.create(build), lambda pod: len(pod["metadata"]["annotations"]) == 2, "both claims")
 
+    # As a run leaves it on a full disk. The webhook takes that back only once the Lease is free.
+    holder = api.get("Lease", "lowtide-maintenance", "hub")["spec"]["holderIdentity"]
+    Workload(Kube.connect("hub", file=node.kubeconfig), "statefulset/registry").stop(holder)
+    wait_for(lambda: not hub.registry.pods, "the registry to stop", PATIENCE)
+
     hub.helm("uninstall", "lowtide")
 
+    hub.registry.wait_until(writable=True)
     assert cluster_wide(old) == others
     assert objects.gates(api.get(build)) and [*api.get(build)["metadata"]["annotations"]] == [
         "postponed-by.lowtide.dev/old"

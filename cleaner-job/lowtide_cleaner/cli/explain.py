@@ -17,6 +17,7 @@ from lowtide_cleaner.explain.removed import find_removed
 from lowtide_cleaner.explain.space import GROUPINGS, measure
 from lowtide_cleaner.gc.outcome import command
 from lowtide_cleaner.gc.preview import Preview
+from lowtide_cleaner.report import paragraphs
 from lowtide_cleaner.report.explain import (
     du_json,
     du_text,
@@ -38,7 +39,7 @@ def _tell(invocation: Invocation, found: Preview, data: Callable[[], dict[str, A
     if found.plan.damage:
         warnings.append("The store has damage, so sizes may be too small. `lowtide verify` names it.")
     if held := found.forecast.earlier:
-        warnings.append(f"Another {format_bytes(held)} is held in quarantine. `lowtide restore --list` shows it.")
+        warnings.append(f"The quarantine holds {format_bytes(held)}. `{command('restore --list')}` shows what.")
     if not found.sees_cluster:
         warnings.append("Without a cluster, Lowtide can't see what uses an image, nor which rules apply.")
     invocation.show(lambda: data() | {"checkedCluster": found.sees_cluster, "warnings": warnings}, text)
@@ -63,14 +64,18 @@ def why(invocation: Invocation, image: str, **where: Any) -> None:
     except ConfigError as error:
         answers, unknown = [], error
     window = invocation.config.gc.undo_window if invocation.has_config else None
-    if not answers and (removed := find_removed(storage, image, window)):
-        _tell(invocation, found, lambda: removed_json(removed), lambda: removed_text(removed, command("restore")))
-    elif unknown and where["url"]:
-        raise ConfigError(f"{unknown} If a run has removed it, `lowtide job -- why` names that run.")
-    elif unknown:
-        raise unknown
-    else:
-        _tell(invocation, found, lambda: why_json(answers), lambda: why_text(answers))
+    removed = find_removed(storage, image, window) if found.forecast.earlier or not answers else []
+    # Beside a stored image, only those matter that had its name and can still come back.
+    removed = [each for each in removed if each.held_until or not answers]
+    if unknown and not removed:
+        hint = " If a run has removed it, `lowtide job -- why` names that run." if where["url"] else ""
+        raise ConfigError(f"{unknown}{hint}")
+
+    def text() -> str:
+        stored = why_text(answers) if answers or not removed else ""
+        return paragraphs(stored, removed_text(removed, command("restore")))
+
+    _tell(invocation, found, lambda: why_json(answers) | removed_json(removed), text)
 
 
 @click.command()

@@ -134,6 +134,8 @@ def run(
     barrier = _running(invocation, url, cache) if url else StoppedRegistry(cache)
     if dry_run:
         _show(invocation, preview(storage, usage, rules, barrier.isolation, options))
+    if offline and not (cache or registry_config):
+        log.info("If the registry has its cache in Redis, give --registry-config, or flush Redis before it starts")
     outcome = Outcome()
     with (
         interrupts.armed(invocation.config.gc.timeout if invocation.has_config else defaults.TIMEOUT),

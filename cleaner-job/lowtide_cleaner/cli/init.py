@@ -23,7 +23,7 @@ from lowtide_cleaner.cli.invocation import Invocation, pass_invocation
 from lowtide_cleaner.cli.previews import url_option
 from lowtide_cleaner.install import additions, helm, overlay
 from lowtide_cleaner.install.config import config_for, instance_for, refuse_to_replace
-from lowtide_cleaner.install.discovery import read_cluster, read_installs
+from lowtide_cleaner.install.discovery import is_installed, read_cluster, read_installs
 from lowtide_cleaner.install.folder import Folder
 from lowtide_cleaner.install.site import Options, Site
 from lowtide_cleaner.install.survey import survey
@@ -172,6 +172,8 @@ def init(
     cluster = read_cluster(kube, options)
     installs = read_installs(kube, cluster.cron_jobs)
     refuse_to_replace(installs, options)
+    if (other := earlier.get("namespace", namespace)) != namespace and is_installed(kube, other):
+        raise ConfigError(f"{folder} is the folder of the install in the namespace {other}. Give -o a new folder.")
     site = survey(cluster, options)
     instance = namespace if for_helm else instance_for(installs, options, earlier)
     config = additions.with_references(config_for(site, options, earlier, instance), options, kube, cluster.lookup)

@@ -19,22 +19,29 @@ from lowtide_cleaner.storage.filesystem import FilesystemStorage
 # The cleaner's grace period, and a little more.
 _WAIT_SECONDS = 150.0
 _ELSEWHERE = (
-    "To roll back an unfinished run and remove lowtide/, apply the uninstall/ folder that `lowtide init` wrote, "
-    "or run `lowtide uninstall --local --root DIR` where the volume is mounted."
+    "To roll back an unfinished run and remove lowtide/, apply the overlay's uninstall/ folder, or install and "
+    "uninstall the chart again, or run `lowtide uninstall --local --root DIR` where the volume is mounted."
 )
 
 
 @click.command()
 @click.option("--local", is_flag=True, help="Do only the storage part, without Kubernetes.")
+@click.option("--resume-only", is_flag=True, help="Only bring the registry back, and resume postponed work.")
 @click.option("--root", type=Path, metavar="DIR", help="The registry's root directory, in place of the config's.")
 @click.option("--wait", type=Duration(), help="How long to wait for Pods that are ending [default: 150s].")
 @with_invocation
-def uninstall(invocation: Invocation, local: bool, root: Path | None, wait: float | None) -> None:
+def uninstall(invocation: Invocation, local: bool, resume_only: bool, root: Path | None, wait: float | None) -> None:
     """Remove what is left once the install is deleted."""
     if local and not (root or invocation.has_config):
         raise click.UsageError("With --local, give --root or --config.")
-    steps = _steps(invocation, local, root, _WAIT_SECONDS if wait is None else wait)
-    well = "The storage is clear of Lowtide." if local else "Lowtide's markers and files are gone."
+    if resume_only and (local or root):
+        raise click.UsageError("--resume-only leaves the storage alone, so it goes with neither --local nor --root.")
+    wait = _WAIT_SECONDS if wait is None else wait
+    if resume_only:
+        steps, well = _in_cluster(invocation, wait).resume(), "Nothing waits for Lowtide any more."
+    else:
+        steps = _steps(invocation, local, root, wait)
+        well = "The storage is clear of Lowtide." if local else "Lowtide's markers and files are gone."
     with interrupts.armed(0):
         invocation.report(steps, well, "Still to do:", "It is safe to run again. Failed:")
 
@@ -58,8 +65,12 @@ def _steps(invocation: Invocation, local: bool, root: Path | None, wait: float) 
     if local:
         yield attempt("storage", clear)
         return
+    yield from _in_cluster(invocation, wait).steps(clear)
+
+
+def _in_cluster(invocation: Invocation, wait: float) -> Uninstall:
     _locate(invocation)
-    yield from Uninstall(invocation.kube, invocation.config, invocation.all_profiles(), wait).steps(clear)
+    return Uninstall(invocation.kube, invocation.config, invocation.all_profiles(), wait)
 
 
 def _locate(invocation: Invocation) -> None:

@@ -72,6 +72,12 @@ def read_cluster(kube: Kube, options: Options) -> RegistryObjects:
     return RegistryObjects(workload, services, lookup, lambda claim: required(CLAIMS, claim), profiles, cron_jobs)
 
 
+def is_installed(kube: Kube, namespace: str) -> bool:
+    with ignoring(403):
+        return bool(kube.find(CRON_JOBS.path(namespace, names.CRON_JOB)))
+    return False
+
+
 def read_installs(kube: Kube, cron_jobs: list[Object]) -> Installs:
     found = Installs()
     with ignoring(403):

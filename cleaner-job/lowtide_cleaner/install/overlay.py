@@ -60,6 +60,7 @@ def render(site: Site, options: Options, config: Object, command: str, with_crds
     uninstall = _kustomization(options, [f"../{_SHIPPED}/uninstall"], UNINSTALL, [*copies], ["job"])
     uninstall["patches"] = [
         {"path": "job.yaml"},
+        {"patch": dump(_patch("batch/v1", "Job", names.RESUME_JOB, _job(site, [])))},
         _registry_patch(f"{UNINSTALL}-registry", options),
         *_rule_patches(site, UNINSTALL),
     ]

@@ -32,6 +32,8 @@ from lowtide_cleaner.operate.steps import State, Step, attempt
 
 log = logging.getLogger(__name__)
 
+_HOLDER = "uninstall"
+
 
 class Uninstall:
     def __init__(self, kube: Kube, config: Config, profiles: Sequence[Profile], wait: float) -> None:
@@ -45,7 +47,7 @@ class Uninstall:
         by_hand = window.holder.startswith(install.BY_HAND)
         if by_hand:
             lease.release(self._kube, window.holder)
-        held = lease.Lease(self._kube, "uninstall", self._config.gc.lease_duration)
+        held = lease.Lease(self._kube, _HOLDER, self._config.gc.lease_duration)
         try:
             if self._kube.find(LEASES.path(self._kube.namespace, names.LEASE)):
                 held.acquire()
@@ -63,6 +65,20 @@ class Uninstall:
         yield attempt("secret", lambda: self._delete(SECRETS.path(self._kube.namespace, names.WEBHOOK_SECRET)))
         yield attempt("lease", lambda: self._delete(LEASES.path(self._kube.namespace, names.LEASE)))
         yield attempt("crds", self._delete_crds)
+
+    def resume(self) -> Iterator[Step]:
+        """What the webhook would have done for a dead run. It takes no Lease, as `steps` may be running beside it."""
+        self._wait_for_webhook()
+        kube, deadline = self._kube, time.monotonic() + self._wait
+        while (window := lease.read_window(kube)).is_held(kube.now()) and window.holder != _HOLDER:
+            if window.holder.startswith(install.BY_HAND):
+                lease.release(kube, window.holder)
+            elif time.monotonic() >= deadline:
+                raise lease.held_by(window)
+            time.sleep(0.5)
+        for step in attempt("registry", self._restore_registry), attempt("postponed-work", self._resume):
+            # After a failure, Helm would not start the Job that tries this again and does the rest.
+            yield Step(step.name, State.SKIPPED, step.message) if step.state == State.FAILED else step
 
     def _wait_for_webhook(self) -> None:
         """Where no install has been, any webhook counts, or a wrong -n would clear the storage of one at work."""
@@ -103,7 +119,7 @@ class Uninstall:
             changes = {"it is gone": True}
             with ignoring(404):
                 changes = {
-                    "made it writable": registry.make_writable(),
+                    "made it serve and take pushes again": registry.make_writable(),
                     f"removed the condition {names.MAINTENANCE_CONDITION}": registry.remove_condition(),
                 }
             done.append(f"{registry}: {', '.join(text for text in changes if changes[text]) or 'nothing to undo'}.")

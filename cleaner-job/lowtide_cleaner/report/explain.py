@@ -28,7 +28,6 @@ def why_json(answers: Sequence[Answer]) -> dict[str, Any]:
         return [{"cause": s.cause, "message": s.text, "through": s.through and s.through._asdict()} for s in steps]
 
     return {
-        "removed": [],
         "images": [
             answer.name._asdict()
             | {"goes": answer.goes, "freesBytes": answer.frees, "users": _users(answer.uses)}
@@ -44,7 +43,6 @@ def why_text(answers: Sequence[Answer]) -> str:
 
 def removed_json(removed: Sequence[Removed]) -> dict[str, Any]:
     return {
-        "images": [],
         "removed": [
             image.name._asdict()
             | {"run": image.run, "time": format_time(image.time), "by": image.by, "reason": image.reason}
@@ -63,7 +61,9 @@ def removed_text(removed: Sequence[Removed], restore: str) -> str:
         yield f"  {image.reason or 'the run left no record of its rule'}"
         if image.held_until:
             until = format_time(image.held_until) if image.held_until > time.time() else "a run frees it"
-            yield f"  it is held until {until}: `{restore} {image.name}` brings it back"
+            # The tag alone may name another image that is held, now or by the time that this is typed.
+            exact = f"{image.name}@{image.name.digest}" if image.name.tag else image.name
+            yield f"  it is held until {until}: `{restore} {exact}` brings it back"
         else:
             yield f"  it is no longer held, so only a new push brings it back (it was {image.name.digest})"
 

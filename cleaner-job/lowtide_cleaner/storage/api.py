@@ -58,8 +58,8 @@ class ApiView(Storage):
         ]
         if self._undated:
             found.append(
-                f"No `created` is stated by {format_count(self._undated, 'tag')}. Those count as old, and keepLast "
-                "can't rank them, though a run can."
+                f"No `created` is stated by {format_count(self._undated, 'tag')}. This view can't rank those, so "
+                "keepLast keeps them all here, and a run may remove some that are not listed. For ttl they are old."
             )
         if self._unread:
             found.append(f"Left out, as the registry would not serve them: {first_few(sorted(self._unread))}.")

@@ -12,7 +12,7 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
 {{- if eq $folder "uninstall" }}
 {{- $_ := set $object.metadata "annotations" (dict
       "helm.sh/hook" "post-delete"
-      "helm.sh/hook-weight" (ternary "1" "0" (eq $object.kind "Job"))
+      "helm.sh/hook-weight" (ternary (ternary "1" "2" (eq $object.metadata.name "lowtide-resume")) "0" (eq $object.kind "Job"))
       "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded"
       "helm.sh/hook-output-log-policy" "hook-succeeded,hook-failed") }}
 {{- end }}
@@ -84,7 +84,9 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
   {{- include "lowtide.access" (list $pod $values.otherClusters) }}
 {{- else if eq $kind "Job" }}
   {{- include "lowtide.pod" (list $root $object.spec.template.spec dict) }}
-  {{- include "lowtide.access" (list $object.spec.template.spec $values.access) }}
+  {{- if eq $name "lowtide-uninstall" }}
+    {{- include "lowtide.access" (list $object.spec.template.spec $values.access) }}
+  {{- end }}
 {{- end }}
 {{- end }}
 

@@ -5,4 +5,5 @@ resources:
   - config.yaml
   - rbac.yaml
   - registry-rbac.yaml
+  - resume-job.yaml
   - job.yaml

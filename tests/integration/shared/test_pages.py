@@ -25,12 +25,18 @@ def test_half_a_surrogate_pair_does_not_make_a_kind_unreadable(cluster):
     assert stored["data"]["note"].endswith(" app:v1")
 
 
+def test_an_empty_list_may_have_no_items_at_all():
+    assert list(Page.of(b'{"kind":"ValidatingAdmissionPolicyList","metadata":{"resourceVersion":"192"}}')) == []
+
+
 @pytest.mark.parametrize(
     "data",
     [
         b"",
         b"[]",
         b'{"metadata":{"resourceVersion":"1"}}',
+        b'{"kind":"Status","metadata":{"resourceVersion":"1"}}',
+        b'{"kind":"PodList","metadata":{"resourceVersion":"1"},"items":"none"}',
         b'{"metadata":{},"items":[]}',
         b'{"metadata":{"resourceVersion":"1"},"items":[{}',
     ],

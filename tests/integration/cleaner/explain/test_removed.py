@@ -30,7 +30,7 @@ def test_why_names_the_run_the_rule_and_the_way_back(cluster, registry, lowtide)
     told = lowtide("why", f"{registry.host}/app:old").expect(0)
     assert all(words in told.stdout for words in (run["run"], "policy builds: not in the last 1", run["heldUntil"]))
     assert "20200101" not in told.stderr
-    lowtide(*told.stdout.split("`")[1].split()[1:]).expect(0)
+    lowtide(*told.stdout.split("`")[-2].split()[1:]).expect(0)
     assert why("app:old") == []
 
     lowtide("delete", "app:old", "--yes").expect(0)
@@ -38,6 +38,22 @@ def test_why_names_the_run_the_rule_and_the_way_back(cluster, registry, lowtide)
     [last] = why(OLD.children[0].digest[:20])
     assert (last["tag"], last["by"], last["heldUntil"]) == ("old", "name", None) and last["run"] != run["run"]
     lowtide("why", "app:never").expect(2)
+
+
+def test_the_way_back_leads_to_the_image_that_was_asked_about(cluster, registry, lowtide):
+    lowtide.config["gc"]["undoWindow"] = "1h"
+    first, second, third = map(images.image, ("first", "second", "third"))
+    for image in first, second:
+        images.push(registry, "app:nightly", image)
+        lowtide("delete", "app:nightly", "--yes").expect(0)
+
+    lowtide(*lowtide("why", f"app@{first.digest}").expect(0).stdout.split("`")[-2].split()[1:]).expect(0)
+
+    images.assert_pulls(registry, f"app@{first.digest}", "app:nightly")
+    images.assert_gone(registry, f"app@{second.digest}")
+    images.push(registry, "app:nightly", third)
+    told = lowtide("why", "app:nightly", "-o", "json").expect(0).json
+    assert [image["digest"] for image in told["images"] + told["removed"]] == [third.digest, second.digest]
 
 
 def test_a_held_image_is_found_by_its_journal_alone(registry, lowtide):

@@ -241,6 +241,14 @@ def test_a_second_registry_in_the_namespace_does_not_replace_the_first_ones_inst
     init(deployments.plain("second")).expect(0)
 
 
+def test_the_folder_of_a_running_install_is_not_turned_to_another_registry(cluster, init, folder):
+    init(deployments.plain()).expect(0)
+    (config := folder / "config.yaml").write_text(
+        config.read_text().replace("namespace: registry", "namespace: lowtide")
+    )
+    assert "the install in the namespace lowtide" in init(deployments.plain("second")).expect(2).stderr
+
+
 def test_crds_stay_among_the_files_while_a_gitops_tool_would_prune_them(api, cluster, lowtide, init, folder):
     crd = ("CustomResourceDefinition", "imagelifecyclepolicies.lowtide.dev")
     api.patch(api.get(*crd), {"metadata": {"annotations": None, "labels": {"kustomize.toolkit.fluxcd.io/name": "a"}}})

@@ -64,6 +64,22 @@ def test_after_a_killed_run_nothing_of_ours_is_left(cluster, registry, lowtide, 
     wait_for(lambda: not api.find("CustomResourceDefinition", "cleanupruns.lowtide.dev"), "the CRD to go")
 
 
+def test_the_first_job_starts_a_stopped_registry_once_no_run_is_alive(cluster, registry, lowtide, account):
+    api = cluster.api
+    _, run = sweep(lowtide, registry, settle="1m")
+    lowtide.wait_for_phase(run, "Settling")
+    original = api.create(deployment("registry", namespace="lowtide"))
+    Workload(Kube.connect("lowtide", file=cluster.kubeconfig), "deployment/registry").stop("dead")
+    held = api.create(pod("held").writer().gated())
+
+    assert "is held by" in lowtide("uninstall", "--resume-only", "--wait", "1s", kubeconfig=account).expect(3).stderr
+    assert api.get(original)["spec"]["replicas"] == 0
+    run.kill()
+    lowtide("uninstall", "--resume-only", kubeconfig=account).expect(0)
+
+    assert api.get(original)["spec"] == original["spec"] and not gates(api.get(held))
+
+
 def test_the_rollout_history_loses_our_revisions_but_never_a_serving_one(cluster, lowtide, account):
     api = cluster.api
     writable = api.create(deployment("registry", namespace="lowtide"))
