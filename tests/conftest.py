@@ -1,6 +1,7 @@
 """Fixtures that start real servers. Each worker has one cluster; all else is new for each test."""
 
 import compileall
+import os
 
 import pytest
 
@@ -104,6 +105,6 @@ def minio(tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(garage):
+def bucket(request):
     """A new, empty one."""
-    return garage.bucket()
+    return request.getfixturevalue(os.environ.get("TEST_S3", "garage")).bucket()

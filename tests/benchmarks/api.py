@@ -1,6 +1,5 @@
 """`du --registry-url`, against a loop that has crane fetch the same manifests and configs."""
 
-import os
 from statistics import median
 
 from benchmarks import measuring, stores
@@ -17,7 +16,7 @@ def run():
     for name, build in ("A fifth of A", stores.store_a), ("A fifth of B", stores.store_b):
         with measuring.scratch() as folder:
             build(folder / "tree", 0.2)
-            env = {"KUBECONFIG": os.devnull, "DOCKER_CONFIG": folder}
+            env = {"KUBECONFIG": "", "HOME": folder, "DOCKER_CONFIG": folder}
             with Registry(folder / "tree") as registry:
                 commands = (
                     ("sh", "-ec", _LOOP, tool("crane"), registry.host),

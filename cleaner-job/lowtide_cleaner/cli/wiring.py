@@ -59,9 +59,8 @@ def check_view(invocation: Invocation, view: ApiView, objects: Sequence[Object],
                 notes.append(f"This goes by no install's settings. {error}")
         else:
             config, namespace = invocation.config, kube.namespace
-            notes.append(
-                f"This goes by the policies of the install in {namespace}, which cleans {config.registry.url}."
-            )
+            cleans = f", which cleans {config.registry.url}" if config.registry.url else ""
+            notes.append(f"This goes by the policies of the install in {namespace}{cleans}.")
             if others := [other.name for other in config.references.clusters]:
                 notes.append(f"Only the install's own Jobs can see what is in use in {', '.join(others)}.")
             references = config.references.model_copy(update={"clusters": ()})

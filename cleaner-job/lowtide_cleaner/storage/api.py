@@ -56,6 +56,8 @@ class ApiView(Storage):
             "The registry's API shows no untagged manifests, unused blobs or uploads, so the storage holds more, and a "
             "run may free more. Nor does it show push times, so ages are from each image's `created`."
         ]
+        if not self._documents:
+            found.append("The registry's catalog shows no image. If it has some, its storage or your login hides them.")
         if self._undated:
             found.append(
                 f"No `created` is stated by {format_count(self._undated, 'tag')}. This view can't rank those, so "

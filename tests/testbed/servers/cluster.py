@@ -23,6 +23,8 @@ _RESET_KINDS = (
     *("ControllerRevision", "Job", "CronJob", "Service", "EndpointSlice", "PersistentVolumeClaim", "Lease", "Event"),
     "PodDisruptionBudget",
 )
+# Memory is cheaper here than the time of Go's collector.
+_GO = {"GOGC": 400}
 
 
 class Cluster:
@@ -73,7 +75,7 @@ class Cluster:
             # This etcd is too old to be asked for progress. Without it, a watch "from now" on a quiet kind times out.
             "experimental-watch-progress-notify-interval": "1s",
         }
-        self._etcd = Process([tool("etcd"), *as_flags(flags)], self.folder / "etcd.log")
+        self._etcd = Process([tool("etcd"), *as_flags(flags)], self.folder / "etcd.log", env=_GO)
 
     def start_apiserver(self):
         flags = {
@@ -95,7 +97,9 @@ class Cluster:
             "profiling": "false",
             **self._apiserver_flags,
         }
-        self._apiserver = Process([tool("kube-apiserver"), *as_flags(flags)], self.folder / "kube-apiserver.log")
+        self._apiserver = Process(
+            [tool("kube-apiserver"), *as_flags(flags)], self.folder / "kube-apiserver.log", env=_GO
+        )
         self._apiserver.wait_until(self._ready, "kube-apiserver is ready", 120)
 
     def stop_apiserver(self):

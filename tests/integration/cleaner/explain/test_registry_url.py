@@ -86,6 +86,8 @@ def test_the_users_own_login_and_ca_serve_and_a_lack_of_either_is_named(registry
 
 def test_without_a_cluster_it_lists_every_page_and_says_what_it_left_out(registry, lowtide, tmp_path):
     registry.restart(env={"REGISTRY_CATALOG_MAXENTRIES": 2})
+    empty = lowtide("du", "--registry-url", registry.url, config=None, env={"KUBECONFIG": "", "HOME": tmp_path})
+    assert "catalog shows no image" in empty.expect(0).stderr
     for number in range(5):
         images.write(registry.root, f"team/app{number}:1", images.image(number))
     images.write_blob(registry.root, images.layer("alone"), "only-layers")
