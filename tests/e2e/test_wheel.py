@@ -70,12 +70,18 @@ def test_every_client_trusts_a_plain_ca_and_no_other(installed, tmp_path):
     port = free_port()
     redis_tls = (f"tls-port {port}", f"tls-cert-file {certificate}", f"tls-key-file {key}", "tls-auth-clients no")
     empty = b"<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>"
+
+    def answer(request):
+        """As a chat's webhook, and as an empty bucket."""
+        is_key = request.path.startswith("/images/") and "list-type" not in request.path
+        return (404, {}, b"<Error><Code>NoSuchKey</Code></Error>") if is_key else (200, {}, empty)
+
     (tmp_path / "cluster").mkdir()
     with (
         Cluster(tmp_path / "cluster", (ca, key), serving) as cluster,
         Registry(tmp_path / "store", tls=(ca, certificate, key)) as registry,
         Redis(tmp_path / "redis", *redis_tls) as redis,
-        Receiver(lambda request: (200, {}, empty), tls=(certificate, key)) as server,
+        Receiver(answer, tls=(certificate, key)) as server,
     ):
         (url_file := tmp_path / "url").write_text(server.url)
         config = config_for(registry) | {"namespace": "default", "notify": {"urlFile": str(url_file)}}
