@@ -21,7 +21,7 @@ demo: tools ## Show a cleanup on a real API server and registry; KEEP=1 leaves t
 	@$(TESTBED).demo $(if $(filter 1,$(KEEP)),--keep)
 
 test: tools ## Run the unit and integration tests; ARGS go to pytest
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 test-unit: $(READY) ## Run the unit tests, which need no server; ARGS go to pytest
 	$(BIN)/pytest -n 2 tests/unit $(ARGS)
