@@ -171,12 +171,13 @@ def _storage(subject: Subject) -> str:
             f"The run {unfinished[0]} died, and images may be in its quarantine. "
             "`lowtide job -- gc auto-cleanup` puts them back before it plans."
         )
-    if is_full(storage) and (capacity := storage.capacity()):
+    capacity = storage.capacity()
+    if capacity and is_full(storage):
         raise LowtideError(
             f"{storage.location} is full: {format_bytes(capacity.available)} is free, or too few inodes are. "
             "A run works all the same: `lowtide job -- gc check` shows what it would free."
         )
-    free = f", with {format_bytes(capacity.available)} free" if (capacity := storage.capacity()) else ""
+    free = f", with {format_bytes(capacity.available)} free" if capacity else ""
     return f"{storage.location} is writable{free}."
 
 

@@ -15,7 +15,6 @@ from lowtide_cleaner.planning.plan import Candidate
 from lowtide_cleaner.quarantine.journal import Chooser
 from lowtide_cleaner.storage import Files, records
 from lowtide_cleaner.storage.records import Record, Seconds
-from lowtide_cleaner.storage.room import NO_ROOM
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +69,7 @@ class RemovalLog:
 
     def save(self) -> bool:
         """False if there is no room."""
-        try:
-            if self._unsaved:
-                self._storage.write(_path(self._run), self._unsaved)
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
+        if self._unsaved and not records.write_if_room(self._storage, _path(self._run), self._unsaved):
             return False
         self._unsaved = None
         return True

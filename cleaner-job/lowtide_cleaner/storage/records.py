@@ -10,6 +10,7 @@ import msgspec
 from lowtide.errors import Reason, Refused
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage import Files
+from lowtide_cleaner.storage.room import NO_ROOM
 
 VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
@@ -40,6 +41,17 @@ def encode(path: str, record: Record) -> bytes:
 
 def write_record(storage: Files, path: str, record: Record) -> None:
     storage.write(path, encode(path, record))
+
+
+def write_if_room(storage: Files, path: str, data: bytes) -> bool:
+    """For a file whose lack must not stop a run that is about to make room."""
+    try:
+        storage.write(path, data)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        return False
+    return True
 
 
 def read_record(storage: Files, path: str, model: type[R]) -> R | None:

@@ -3,10 +3,11 @@
 import contextlib
 import http.client
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import NamedTuple
 from urllib.parse import unquote
+
+from testbed.servers.receiver import LoopbackServer
 
 
 class Request(NamedTuple):
@@ -26,21 +27,10 @@ def error(status, code, text=""):
     return Answer(status, f"<Error><Code>{code}</Code><Message>{text}</Message></Error>".encode())
 
 
-class S3Proxy:
+class S3Proxy(LoopbackServer):
     def __init__(self, garage):
         self._host, self._rules, self.requests = garage.url.removeprefix("http://"), [], []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.socket.listen(128)
-        self._server.proxy = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(_Handler)
 
     def on(self, pattern, rule):
         """`rule(request, forward)` gives the answer, or None to leave the request to others."""
@@ -78,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        answer = self.server.proxy._answer(self)
+        answer = self.server.owner._answer(self)
         headers = {name.lower(): value for name, value in answer.headers if name.lower() != "transfer-encoding"}
         if self.command != "HEAD":
             headers["content-length"] = len(answer.body)

@@ -5,13 +5,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-class Receiver:
-    """`answer(request)` gives the status, the headers and the body. `tls` is a certificate with its key."""
+class LoopbackServer:
+    """Serves in a thread while it is entered. Its handler finds it as `self.server.owner`."""
 
-    def __init__(self, answer=lambda request: (200, {}, b"ok"), tls=None):
-        self.requests, self.answer = [], answer
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.receiver = self
+    def __init__(self, handler, tls=None):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        self._server.socket.listen(128)
+        self._server.owner = self
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -27,13 +27,21 @@ class Receiver:
         self._server.server_close()
 
 
+class Receiver(LoopbackServer):
+    """`answer(request)` gives the status, the headers and the body. `tls` is a certificate with its key."""
+
+    def __init__(self, answer=lambda request: (200, {}, b"ok"), tls=None):
+        super().__init__(_Handler, tls)
+        self.requests, self.answer = [], answer
+
+
 class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.receiver.requests.append(self)
-        status, headers, body = self.server.receiver.answer(self)
+        self.server.owner.requests.append(self)
+        status, headers, body = self.server.owner.answer(self)
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, value)

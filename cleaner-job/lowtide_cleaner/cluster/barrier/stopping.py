@@ -50,13 +50,12 @@ class Stopping:
         # A Service may go on routing to the last Pod for a moment.
         deadline = time.monotonic() + _LINGER_SECONDS
         while not self.is_down():
-            if time.monotonic() < deadline:
-                time.sleep(POLL_SECONDS)
-                continue
-            raise Refused(
-                Reason.REGISTRY_WRITABLE,
-                f"{self._registry.url} answers though {self._workload} is stopped. Correct registry.workload.",
-            )
+            if time.monotonic() >= deadline:
+                raise Refused(
+                    Reason.REGISTRY_WRITABLE,
+                    f"{self._registry.url} answers though {self._workload} is stopped. Correct registry.workload.",
+                )
+            time.sleep(POLL_SECONDS)
 
     def check(self) -> None:
         """Scaling up shows in the workload before any new Pod can take a push."""

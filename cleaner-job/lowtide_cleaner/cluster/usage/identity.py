@@ -18,7 +18,6 @@ from lowtide_cleaner.cluster.cluster import or_refuse
 from lowtide_cleaner.planning.ownership import missing_owners
 from lowtide_cleaner.storage import Files, records
 from lowtide_cleaner.storage.records import CLUSTER, Record
-from lowtide_cleaner.storage.room import NO_ROOM
 
 # A cluster's name ("" for the own one), and a kind's without its version.
 KindKey = tuple[str, str]
@@ -90,17 +89,13 @@ class Identity:
         return missing_owners(profiles, known, affected) or (None if self._accepted.lost_kinds else self._loss(served))
 
     def claim(self, served: ServedKinds) -> bool:
-        """False if there is no room for the record, which must not stop a run that is about to make some."""
+        """False if there is no room for the record."""
         kinds = {key for key, there in served.kinds.items() if there and key not in served.idle}
         lost_kinds, lost_clusters = (set(), {}) if self._accepted.lost_kinds else self._lost(served)
         known = {name: uid or self._stored.clusters.get(name) for name, uid in served.clusters.items()}
         record = _Record(self._ours, sorted(kinds | lost_kinds), known | lost_clusters)
         if record != self._stored:
-            try:
-                records.write_record(self._storage, CLUSTER, record)
-            except OSError as error:
-                if error.errno not in NO_ROOM:
-                    raise
+            if not records.write_if_room(self._storage, CLUSTER, records.encode(CLUSTER, record)):
                 return False
             self._stored = record
         return True
