@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from lowtide import defaults
-from lowtide.errors import EXIT_DAMAGE
+from lowtide.errors import EXIT_DAMAGE, ConfigError
 from lowtide_cleaner.cli.invocation import Duration, Invocation, common_options, confirm, with_invocation, yes_option
 from lowtide_cleaner.cli.previews import look, preview_options, url_option
 from lowtide_cleaner.gc.outcome import Outcome
@@ -135,6 +135,12 @@ def run(
     if dry_run:
         _show(invocation, preview(storage, usage, rules, barrier.isolation, options))
     if offline and not (cache or registry_config):
+        if storage.exists(records.REDIS):
+            raise ConfigError(
+                "This store's registry has its cache in Redis, which this run could not clear, so later pushes would "
+                "skip layers that are gone. Give --registry-config, or a config with registry.redis. If it no longer "
+                f"uses Redis, delete {storage.location}/{records.REDIS}."
+            )
         log.info("If the registry has its cache in Redis, give --registry-config, or flush Redis before it starts")
     outcome = Outcome()
     with (

@@ -24,7 +24,7 @@ from lowtide_cleaner.quarantine.needs import held_tags
 from lowtide_cleaner.quarantine.quarantines import Quarantines
 from lowtide_cleaner.quarantine.removals import RemovalLog
 from lowtide_cleaner.runtime import interrupts
-from lowtide_cleaner.storage import Isolation, Storage
+from lowtide_cleaner.storage import Isolation, Storage, records
 from lowtide_cleaner.storage.room import NO_ROOM
 
 log = logging.getLogger(__name__)
@@ -75,6 +75,8 @@ class Run:
         barrier.check_alone()
         if fits_journal := self._make_room(now):
             barrier.preflight(storage)
+        if barrier.cache and not storage.exists(records.REDIS):
+            records.write_if_room(storage, records.REDIS, records.encode(records.REDIS, records.Record()))
 
         # Plan. Earlier runs' quarantines are freed only afterwards, so that a refused plan frees nothing.
         planned = self._approved_plan(now)

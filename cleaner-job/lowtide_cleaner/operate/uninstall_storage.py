@@ -27,6 +27,7 @@ def clear_storage(storage: Storage, wait: float) -> str:
         removals.forget_all(storage)
         storage.remove(records.HISTORY, layout.OWN)
         storage.remove(records.LAST_SEEN, layout.OWN)
+        storage.remove(records.REDIS, layout.OWN)
         storage.remove(records.CLUSTER, layout.OWN)
         gone = storage.remove_own()
     if not gone:

@@ -16,6 +16,8 @@ VERSION = 1
 CLUSTER = f"{layout.OWN}/cluster.json"
 HISTORY = f"{layout.OWN}/history.json.gz"
 LAST_SEEN = f"{layout.OWN}/last-seen.json.gz"
+# There once a run has worked with a registry whose cache is in Redis.
+REDIS = f"{layout.OWN}/redis.json"
 
 # No date can be written past the year 9999.
 Seconds = Annotated[float, msgspec.Meta(ge=0, lt=253_402_300_800)]

@@ -87,6 +87,19 @@ def test_an_offline_run_takes_redis_and_the_root_from_the_registrys_config_and_v
     assert_pushes_whole(registry.start(), "app:1", GARBAGE)
 
 
+def test_an_offline_run_that_would_miss_a_known_redis_is_refused(registry, redis, lowtide):
+    images.push(registry, "app", GARBAGE)
+    registry.stop()
+    run = ("gc", "run", "--offline", "--min-age=0s", "--yes")
+    lowtide(*run, "--registry-config", registry.config_file, config=None).expect(0)
+
+    refused = lowtide(*run, "--delete-untagged", "--root", registry.root, config=None).expect(2)
+
+    assert "--registry-config" in refused.stderr and registry.stored_blobs() == GARBAGE.closure
+    lowtide("uninstall", "--local", "--root", registry.root, config=None).expect(0)
+    assert [path.name for path in registry.root.iterdir()] == ["docker"]
+
+
 def forgets(server, password=None, **config):
     items = [Item(BLOB, "", digest, 0) for digest in GARBAGE.closure]
     for item in items:
