@@ -11,7 +11,6 @@ from lowtide_cleaner.model.inventory import Inventory
 from lowtide_cleaner.model.layout import Item
 from lowtide_cleaner.storage import Files, records
 from lowtide_cleaner.storage.records import HISTORY, Count, Record, Seconds
-from lowtide_cleaner.storage.room import NO_ROOM
 
 # An image that one run saw in use may have been so until just before the next. However long that gap, only this much
 # of it counts as unused, or a weekly schedule would use up keepAfterUse at once.
@@ -107,11 +106,7 @@ class History:
         data = records.encode(HISTORY, self._record)
         if not self._storage.room().is_plenty(len(data)):
             return False
-        try:
-            self._storage.write(HISTORY, data)
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
+        if not records.write_if_room(self._storage, HISTORY, data):
             return False
         self._unsaved = False
         return True

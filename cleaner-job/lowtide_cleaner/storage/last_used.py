@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping
 from lowtide_cleaner.model import layout
 from lowtide_cleaner.storage import Files, records
 from lowtide_cleaner.storage.records import LAST_SEEN, Record, Seconds
-from lowtide_cleaner.storage.room import NO_ROOM
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +40,10 @@ class LastUsed:
         if not times:
             if self._storage.exists(LAST_SEEN):
                 self._storage.remove(LAST_SEEN, layout.OWN)
-        elif times != self.times:
-            try:
-                records.write_record(self._storage, LAST_SEEN, _Record(times))
-            except OSError as error:
-                if error.errno not in NO_ROOM:
-                    raise
-                # The old one would hide what this run has seen, and a full disk must not stop the run.
-                self._storage.remove(LAST_SEEN, layout.OWN)
-                log.warning("There is no room for %s, so unusedFor starts counting afresh", LAST_SEEN)
+        elif times != self.times and not records.write_if_room(
+            self._storage, LAST_SEEN, records.encode(LAST_SEEN, _Record(times))
+        ):
+            # The old one would hide what this run has seen, and a full disk must not stop the run.
+            self._storage.remove(LAST_SEEN, layout.OWN)
+            log.warning("There is no room for %s, so unusedFor starts counting afresh", LAST_SEEN)
         self.times = times
