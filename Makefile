@@ -33,7 +33,7 @@ bench: tools ## Measure speed and memory; ARGS name the benchmarks, as in ARGS='
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ARGS)
 
 e2e: $(READY) ## Install Lowtide on a real node, upgrade, run and remove it; needs root; ARGS go to pytest
-	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose tests/e2e/test_cluster.py tests/e2e/test_installs.py $(ARGS)
+	$(TESTBED).servers.node.sandbox $(BIN)/pytest --exitfirst --verbose $(addprefix tests/e2e/test_,cluster.py installs.py datasets.py) $(ARGS)
 
 tutorial: $(READY) ## Follow docs/tutorial.md on a real node, and print each output; needs root
 	$(TESTBED).servers.node.sandbox $(BIN)/pytest --capture=no tests/e2e/test_tutorial.py

@@ -10,10 +10,12 @@ from testbed.faults.arena import open_arena
 from testbed.faults.proxy import Proxy
 from testbed.servers.clients import Clients
 from testbed.servers.cluster import Cluster
+from testbed.servers.files import FileServer
 from testbed.servers.product import Lowtide, Webhook
 from testbed.servers.registry import Registry
 from testbed.servers.s3 import Garage, Minio
 from testbed.stand_ins.deckhouse import Controller
+from testbed.stand_ins.dragonfly import Dragonfly
 
 
 def pytest_configure():
@@ -48,6 +50,25 @@ def registry(request, tmp_path):
     bucket = request.getfixturevalue("bucket") if param == "s3" else None
     with Registry(tmp_path / "store", bucket=bucket, **param if isinstance(param, dict) else {}) as registry:
         yield registry
+
+
+@pytest.fixture
+def upstream(request, tmp_path):
+    """A second registry, for Datasets to copy from."""
+    with Registry(tmp_path / "upstream", **getattr(request, "param", {})) as upstream:
+        yield upstream
+
+
+@pytest.fixture
+def files(request):
+    with FileServer(**getattr(request, "param", {})) as files:
+        yield files
+
+
+@pytest.fixture
+def dragonfly(request):
+    with Dragonfly(**getattr(request, "param", {})) as dragonfly:
+        yield dragonfly
 
 
 @pytest.fixture

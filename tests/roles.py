@@ -20,16 +20,21 @@ def rewritten(folder=PROJECT / "manifests"):
     """Each file that has such roles, as it should be."""
     # The shipped roles may delete no kit.
     profiles = [each for each in load_profiles(builtin_names()) if not (each.kits and each.kits.scheduled)]
+    # Those to postpone Datasets come with their controller.
+    datasets = load_profiles([names.DATASETS_PROFILE])
+    platforms = [each for each in profiles if each.name != names.DATASETS_PROFILE]
     reading = {
         "Finding references. `lowtide doctor` says how to add other API groups": list(rights.to_read(shipped_kinds()))
     }
     doctor = {"The doctor's search for image fields that no run reads": [Right("list", CRDS)]}
     registry = {"The registry": rights.on_registry(DEPLOYMENTS, _OWN, "registry")}
     files = {
-        "chart/install/cleaner-rbac.yaml": {**reading, **rights.of_cleaner(_OWN, profiles, None), **doctor},
-        "chart/install/webhook-rbac.yaml": rights.of_webhook(_OWN, profiles, None, names.WEBHOOK_CONFIGURATION),
+        "chart/install/cleaner-rbac.yaml": {**reading, **rights.of_cleaner(_OWN, platforms, None), **doctor},
+        "chart/install/webhook-rbac.yaml": rights.of_webhook(_OWN, platforms, None, names.WEBHOOK_CONFIGURATION),
         "chart/install/registry-rbac.yaml": registry,
         "chart/install/viewer-rbac.yaml": rights.of_viewer(_OWN),
+        "chart/datasets/rbac.yaml": rights.of_controller(_OWN),
+        "chart/datasets/postponing-rbac.yaml": {"Postponing and resuming Datasets": rights.to_postpone(datasets)},
         "chart/uninstall/rbac.yaml": rights.of_uninstaller(_OWN, profiles),
         "chart/uninstall/registry-rbac.yaml": registry,
         "examples/other-cluster.yaml": {"The cluster's identity": [rights.CLUSTER_IDENTITY], **reading},

@@ -48,6 +48,15 @@ webhook:
   replicas: 2
   resources: {}
   nodeSelector: {}
+datasets:
+  # Whether to install the Dataset controller, and its rights. Its settings go under `config.datasets`.
+  enabled: false
+  replicas: 1
+  resources: {}
+  nodeSelector: {}
+  # For its Jobs: their resources, and how they reach the registry, with the keys of `access` above.
+  jobResources: {}
+  access: {}
 uninstall:
   # Whether `helm uninstall` runs the Job that removes Lowtide's traces, and with the last install the CRDs.
   enabled: true

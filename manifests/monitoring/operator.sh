@@ -9,7 +9,8 @@ metadata:
   labels: {app.kubernetes.io/part-of: lowtide}
 spec:
   selector:
-    matchLabels: {app.kubernetes.io/name: lowtide-webhook}
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [lowtide-webhook, lowtide-datasets]}
   podMetricsEndpoints:
     - port: metrics
 ---

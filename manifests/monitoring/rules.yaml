@@ -36,3 +36,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The webhook's {{ $labels.certificate }} certificate ends within 30 days and has not been renewed.
+      - alert: LowtideDatasetsFailing
+        expr: >-
+          max by (namespace) (lowtide_datasets_failing) > 0 or max by (namespace) (lowtide_datasets_controller_up) == 0
+        # Time for several retries.
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Datasets have been failing for 30 minutes, or their controller is not at work.

@@ -16,8 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from lowtide import defaults, documents
-from lowtide.documents import Duration, Model
+from lowtide import defaults, documents, names
+from lowtide.documents import Duration, Model, ObjectName
+from lowtide.image_names import HOST_PATTERN, ImageRef
 from lowtide.kinds import KindName
 from lowtide.policies import Policy, named_once
 from lowtide.units import parse_duration
@@ -196,6 +197,35 @@ class NotifyConfig(Model):
     url_file: FilePath | None = None
 
 
+def _host(text: str) -> str:
+    if not re.fullmatch(HOST_PATTERN, text) or not ImageRef(f"{text}/a").host:
+        raise ValueError("must be HOST or HOST:PORT as in a Pod's image, such as registry.example.com")
+    return text
+
+
+class DragonflyConfig(Model):
+    url: Annotated[str, AfterValidator(registry_url)]
+    # With the key `token`, and perhaps `ca.crt`.
+    token_secret: ObjectName
+    registry_url: Annotated[str, AfterValidator(registry_url)] | None = None
+    # These make a task's ID, so they must be as the peers have them.
+    id_by_digest: bool = True
+    tag: str = ""
+    application: str = ""
+    piece_length: int | None = Field(None, ge=4 << 20, le=64 << 20)
+    purge_timeout: Duration = 900
+
+
+class DatasetsConfig(Model):
+    pull_host: Annotated[str, AfterValidator(_host)] | None = None
+    pull_secret: ObjectName | None = None
+    max_jobs: int = Field(4, ge=1)
+    max_pulls: int = Field(10, ge=1)
+    timeout: Annotated[Duration, Field(ge=1)] = 7200
+    retry_after: Annotated[Duration, Field(ge=1)] = 10
+    dragonfly: DragonflyConfig | None = None
+
+
 class Config(Model):
     namespace: str | None = Field(None, pattern=f"^{_DNS_LABEL}$")
     # It ends the names of the install's cluster-wide objects.
@@ -206,6 +236,18 @@ class Config(Model):
     policies: Annotated[tuple[Policy, ...], AfterValidator(named_once)] = ()
     gc: GcConfig = GcConfig()
     notify: NotifyConfig = NotifyConfig()
+    datasets: DatasetsConfig | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _datasets_bring_their_profile(cls, value: Any) -> Any:
+        """A bare `datasets:` turns them on too."""
+        if not isinstance(value, dict) or "datasets" not in value:
+            return value
+        profiles = value.get("profiles", [])
+        if isinstance(profiles, list | tuple) and names.DATASETS_PROFILE not in profiles:
+            profiles = [*profiles, names.DATASETS_PROFILE]
+        return value | {"datasets": value["datasets"] or {}, "profiles": profiles}
 
     def cluster_wide(self, name: str) -> str:
         """What this install calls a ClusterRole, a binding or a webhook configuration of the shipped manifests."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from lowtide.errors import ConfigError
@@ -24,6 +24,7 @@ _QUOTED = re.compile(r""" (?!'(?:[][{},:?-]|<[a-z ]+>)')['"].*""", re.DOTALL)
 _WITH_SECRETS = {"s3", "redis"}
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
+ObjectName = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 
 
 class Model(BaseModel):

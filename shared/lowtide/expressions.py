@@ -1,7 +1,7 @@
 """CEL expressions over one Kubernetes object, which they know as `object`."""
 
 import re
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_optional, ext_strings
@@ -54,9 +54,10 @@ class Expression(Generic[T]):
     @classmethod
     def __get_pydantic_core_schema__(cls, annotation: Any, _handler: Any) -> core_schema.CoreSchema:
         def compile_source(source: object) -> "Expression[Any]":
+            [kind] = get_args(annotation)
             if not isinstance(source, str | bool):
                 raise ValueError("must be a CEL expression")
-            return cls(str(source).lower() if isinstance(source, bool) else source, get_args(annotation)[0])
+            return cls(str(source).lower() if isinstance(source, bool) else source, get_origin(kind) or kind)
 
         return core_schema.no_info_plain_validator_function(compile_source)
 

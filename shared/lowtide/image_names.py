@@ -7,6 +7,9 @@ from lowtide.errors import ConfigError
 
 DIGEST_PATTERN = "sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}"
 TAG_PATTERN = "[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+HOST_PATTERN = r"(?:[A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?"
+# Its API is at the first.
+DOCKER_HUB = ("registry-1.docker.io", "docker.io", "index.docker.io")
 _COMPONENT = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 
 is_digest = re.compile(DIGEST_PATTERN).fullmatch

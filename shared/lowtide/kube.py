@@ -43,11 +43,11 @@ T = TypeVar("T")
 
 
 class ApiError(LowtideError):
-    """`status` is the HTTP status, or 0 when no whole answer came."""
+    """`status` is the HTTP status, or 0 when no whole answer came. `detail` is the server's own words."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.detail = status, detail
 
     @property
     def transient(self) -> bool:
@@ -332,4 +332,5 @@ def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiE
     except (ValueError, KeyError, TypeError):
         detail = response.reason
     fix = {401: " Renew the credentials.", 403: " Grant this right, as the shipped RBAC does."}.get(response.status, "")
-    return ApiError(response.status, f"{method} {path} answered {response.status}: {str(detail).rstrip('.')}.{fix}")
+    detail = str(detail).rstrip(".")
+    return ApiError(response.status, f"{method} {path} answered {response.status}: {detail}.{fix}", detail)

@@ -1,4 +1,4 @@
-"""Holding the maintenance Lease. Every write is a compare-and-swap on its resourceVersion."""
+"""Holding a Lease, by default the maintenance one. Every write is a compare-and-swap on its resourceVersion."""
 
 import logging
 import math
@@ -40,9 +40,9 @@ def held_by(window: Window) -> Refused:
 
 
 class Lease:
-    def __init__(self, kube: Kube, holder: str, duration: float) -> None:
-        self._kube, self._holder, self._duration = kube, holder, math.ceil(duration)
-        self._path = LEASES.path(kube.namespace, names.LEASE)
+    def __init__(self, kube: Kube, holder: str, duration: float, name: str = names.LEASE) -> None:
+        self._kube, self._holder, self._duration, self._name = kube, holder, math.ceil(duration), name
+        self._path = LEASES.path(kube.namespace, name)
         self._interval = min(self._duration / 6, 2.0)
         self._timeout = min(max(self._duration / 3, 1.0), 10.0)
         self._writing = threading.RLock()
@@ -75,11 +75,20 @@ class Lease:
                 left = format_duration(window.expires - now)
                 log.info("%s holds the Lease. Waiting up to %s to see whether it is alive", window.holder, left)
             time.sleep(min(self._interval, 0.5))
-        threading.Thread(target=self._renew, name="lease", daemon=True).start()
+        self._keep()
+
+    def try_to_lead(self) -> bool:
+        """Takes the Lease and keeps it, unless another holds it."""
+        stored = self._kube.find(self._path)
+        window = Window.of(stored)
+        if (window.is_held(self._kube.now()) and window.holder != self._holder) or not self.take(stored, {}):
+            return False
+        self._keep()
+        return True
 
     def take(self, stored: Object | None, notes: Mapping[str, str]) -> bool:
         """One try at replacing `stored`, the Lease as last read. Nothing renews it afterwards."""
-        stored = stored or {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": names.LEASE}}
+        stored = stored or {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": self._name}}
         spec = {
             "holderIdentity": self._holder,
             "acquireTime": format_micro_time(self._kube.now()),
@@ -103,7 +112,7 @@ class Lease:
 
     def check(self) -> None:
         if uptime() >= self._trusted_until:
-            raise LeaseLost(f"Lost the Lease {names.LEASE}: {self._problem.rstrip('.')}. Run again.")
+            raise LeaseLost(f"Lost the Lease {self._name}: {self._problem.rstrip('.')}. Run again.")
 
     def annotate(self, notes: Mapping[str, str]) -> None:
         """Replaces the phase and what goes with it, and returns once that is stored."""
@@ -122,11 +131,14 @@ class Lease:
             self._may_hold = False
             for _ in range(_RELEASE_TRIES):
                 try:
-                    release(self._kube, self._holder, min(self._timeout, _RELEASE_SECONDS))
+                    release(self._kube, self._holder, min(self._timeout, _RELEASE_SECONDS), self._name)
                     return
                 except ApiError as error:
                     self._problem = str(error)
             log.warning("Could not release the Lease, which expires within %ss. %s", self._duration, self._problem)
+
+    def _keep(self) -> None:
+        threading.Thread(target=self._renew, name="lease", daemon=True).start()
 
     def _renew(self) -> None:
         while not self._released.wait(self._interval):
@@ -167,9 +179,9 @@ class Lease:
         self._trusted_until, self._problem = sent + self._duration * TRUSTED_SHARE, _STALLED
 
 
-def release(kube: Kube, holder: str, timeout: float = REQUEST_SECONDS) -> bool:
+def release(kube: Kube, holder: str, timeout: float = REQUEST_SECONDS, name: str = names.LEASE) -> bool:
     """Frees the Lease if `holder` has it, and says whether it did."""
-    path = LEASES.path(kube.namespace, names.LEASE)
+    path = LEASES.path(kube.namespace, name)
     with ignoring(404):
         while Window.of(stored := kube.request("GET", path, timeout=timeout)).holder == holder:
             freed = _with(stored, {"leaseTransitions": stored["spec"].get("leaseTransitions", 0)}, {})

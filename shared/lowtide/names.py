@@ -31,6 +31,15 @@ UNINSTALL = "lowtide-uninstall"
 RESUME_JOB = "lowtide-resume"
 CONFIG_MAP = "lowtide"
 
+# The controller's Deployment, account and Lease, its Jobs' PodTemplate, and the ConfigMap of what is let go.
+DATASETS = "lowtide-datasets"
+DATASETS_PROFILE = "datasets"
+RELEASED_KEY = "released"
+DATASET_FINALIZER = f"{GROUP}/purge"
+DATASET_LABEL = f"{GROUP}/dataset"
+SOURCE_SECRET_LABEL = f"{GROUP}/dataset-source"
+REFRESH_ANNOTATION = f"{GROUP}/refresh"
+
 WEBHOOK_SERVICE = "lowtide-webhook"
 WEBHOOK_SECRET = "lowtide-webhook-tls"
 WEBHOOK_CONFIGURATION = "lowtide"

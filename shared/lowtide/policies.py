@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from lowtide import documents
-from lowtide.documents import Model
+from lowtide.documents import Model, ObjectName
 from lowtide.errors import ConfigError
 from lowtide.globs import example_of, glob_matcher
 from lowtide.image_names import is_repository, is_tag
@@ -19,7 +19,7 @@ from lowtide.units import parse_duration
 
 # The CRD states the same limits.
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 255
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def parse_lifetime(value: object) -> float:
@@ -51,7 +51,6 @@ def _not_empty(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 _Lifetime = Annotated[float, BeforeValidator(parse_lifetime)]
-_Name = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 _Repositories = Annotated[
     tuple[Annotated[str, _glob("a-z0-9._/", is_repository, "ci/** (in lower case, without a host or a tag)")], ...],
     Field(max_length=_MOST_PATTERNS),
@@ -82,7 +81,7 @@ class PolicySpec(Model):
 
 
 class Policy(PolicySpec):
-    name: _Name
+    name: ObjectName
 
     @cached_property
     def _matchers(self) -> tuple[Callable[[str], bool], ...]:
@@ -125,7 +124,7 @@ def named_once(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
 
 
 class _Metadata(Model, extra="ignore"):
-    name: _Name
+    name: ObjectName
 
 
 class _PolicyObject(Model):
@@ -145,7 +144,7 @@ def policy_of(obj: Any, source: str) -> Policy:
 def as_applied(obj: Any) -> Any:
     """With the blank fields of the file that was applied. kubectl sends such a field as one to remove."""
     try:
-        applied = json.loads(obj["metadata"]["annotations"][_LAST_APPLIED])["spec"]
+        applied = json.loads(obj["metadata"]["annotations"][LAST_APPLIED])["spec"]
         return obj | {"spec": dict.fromkeys(_blank_in(applied)) | obj["spec"]}
     except (LookupError, TypeError, ValueError, RecursionError):
         return obj

@@ -10,14 +10,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from lowtide import documents, names
-from lowtide.documents import Model
+from lowtide.documents import Model, ObjectName
 from lowtide.errors import ConfigError
 from lowtide.expressions import Expression
 from lowtide.kinds import KindName
 from lowtide.resources import Object
 
 _BUILTIN = Path(__file__).with_name("builtin_profiles")
-_Template = Annotated[str, Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\})+$")]
+_Template = Annotated[str, Field(pattern=r"^([a-z0-9._/-]|\{name\}|\{namespace\}|\{part\})+$")]
 
 
 class Ownership(Model):
@@ -27,6 +27,8 @@ class Ownership(Model):
     repository: _Template
     # Where else the platform may put the object's image. They count as `repository` does.
     other_repositories: tuple[_Template, ...] = ()
+    # For an object with several repositories, what stands for `{part}` in each.
+    parts: Expression[list[str]] | None = None
     # An image whose repository counts as `repository` does, or "" for none.
     repository_of_image: Expression[str] | None = None
     keeps_repository: Expression[bool]
@@ -34,10 +36,15 @@ class Ownership(Model):
     keeps_tag: Expression[str] | None = None
     # A string in this object that names an image which it no longer needs, or "" for none.
     spent_reference: Expression[str] | None = None
+    # A ConfigMap that lists the repositories which such objects have let go. With it, the profile manages only those
+    # and its objects' own, and the objects own nothing outside Lowtide's namespace.
+    released_in: ObjectName | None = None
 
     def repositories_of(self, obj: Object) -> list[str]:
         meta = obj["metadata"]
-        found = [each.format(name=meta["name"], namespace=meta.get("namespace", "")) for each in self.repositories]
+        place = {"name": meta["name"], "namespace": meta.get("namespace", "")}
+        parts = self.parts(obj) if self.parts else [""]
+        found = [each.format(part=part, **place) for each in self.repositories for part in parts]
         if self.repository_of_image and (image := self.repository_of_image(obj)):
             name = re.sub(":[^/]*$", "", image.partition("@")[0])
             # The first segment may be a host.
@@ -76,6 +83,8 @@ class Postponing(Model):
 class Kind(KindName):
     """Every kind's objects are searched for references. The rest is optional."""
 
+    # The only fields to search, as paths such as `spec.sources.image`, which pass through lists.
+    searched_fields: Expression[list[str]] | None = None
     owns: Ownership | None = None
     postpone: Postponing | None = None
     # Whether the object is writing to the registry, so that a run waits for it.
@@ -147,6 +156,11 @@ class Profile(Model):
     writer_pods: tuple[WriterPods, ...] = ()
     other_collectors: tuple[OtherCollector, ...] = ()
     kits: Kits | None = None
+
+    @property
+    def needs_release(self) -> bool:
+        """Whether a repository is its own only if an object has it, or has let it go."""
+        return any(kind.owns and kind.owns.released_in for kind in self.kinds)
 
 
 def writer_pods(profiles: Iterable[Profile]) -> list[WriterPods]:

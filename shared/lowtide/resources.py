@@ -42,6 +42,8 @@ class Resource:
 
 
 PODS = Resource("v1", "Pod", "pods")
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
+NODES = Resource("v1", "Node", "nodes")
 NAMESPACES = Resource("v1", "Namespace", "namespaces")
 SECRETS = Resource("v1", "Secret", "secrets")
 SERVICES = Resource("v1", "Service", "services")
@@ -61,6 +63,10 @@ VALIDATING = Resource(MUTATING.api_version, "ValidatingWebhookConfiguration", "v
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 CLEANUP_RUNS = Resource(names.API_VERSION, "CleanupRun", "cleanupruns")
 POLICIES = Resource(names.API_VERSION, "ImageLifecyclePolicy", "imagelifecyclepolicies")
+DATASETS = Resource(names.API_VERSION, "Dataset", "datasets")
+DATA_POLICIES = Resource(names.API_VERSION, "DataLifecyclePolicy", "datalifecyclepolicies")
+# The webhook applies the CRDs of the first two, and the Dataset controller those of the others.
+CLEANUP_KINDS, DATASET_KINDS = (CLEANUP_RUNS, POLICIES), (DATASETS, DATA_POLICIES)
 
 CORE_WORKLOADS = (
     PODS,
@@ -72,5 +78,5 @@ CORE_WORKLOADS = (
     JOBS,
     CRON_JOBS,
     Resource("v1", "ReplicationController", "replicationcontrollers"),
-    Resource("v1", "PodTemplate", "podtemplates"),
+    POD_TEMPLATES,
 )

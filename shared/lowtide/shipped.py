@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from lowtide.resources import Resource
+
 # A wheel holds them in this package. An editable install runs from the checkout, which has them at its top.
 _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parents[1] / "manifests"
@@ -13,5 +15,5 @@ def files(*folders: str) -> dict[str, str]:
     return {str(path.relative_to(_ROOT)): path.read_text(encoding="utf-8") for path in paths}
 
 
-def crds() -> dict[str, str]:
-    return {path: text for path, text in files("chart/crds").items() if not path.endswith("kustomization.yaml")}
+def crd(resource: Resource) -> str:
+    return (_ROOT / f"chart/crds/{resource.plural}.yaml").read_text(encoding="utf-8")

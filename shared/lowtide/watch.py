@@ -107,6 +107,9 @@ class Mirror:
     def objects(self) -> list[Object]:
         return list(self._by_uid.values())
 
+    def version_of(self, uid: str) -> str | None:
+        return obj["metadata"]["resourceVersion"] if (obj := self._by_uid.get(uid)) else None
+
     def _see(self, obj: Object) -> None:
         if self._keep(obj):
             self._by_uid[obj["metadata"]["uid"]] = obj

@@ -7,7 +7,7 @@ import importlib
 from benchmarks import measuring
 from testbed import PROJECT
 
-NAMES = ("scheduled", "filesystem", "scale", "s3", "api", "pods", "kinds", "webhook", "resume")
+NAMES = ("scheduled", "filesystem", "scale", "s3", "api", "pods", "kinds", "webhook", "resume", "transfer")
 
 
 def main():

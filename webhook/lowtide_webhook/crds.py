@@ -4,18 +4,19 @@ All installs in a cluster share them, so they are in no install's manifests: del
 """
 
 import logging
+from collections.abc import Iterable
 
 from lowtide import documents, names, shipped
 from lowtide.kube import ApiError, Kube
-from lowtide.resources import CRDS, Object
+from lowtide.resources import CRDS, Object, Resource
 
 log = logging.getLogger(__name__)
 
 
-def apply_crds(kube: Kube) -> None:
-    """Only over an older revision, as another install may be of a later release. Admission works without them."""
-    for text in shipped.crds().values():
-        [crd] = documents.parse(text, "A shipped CRD")
+def apply_crds(kube: Kube, kinds: Iterable[Resource]) -> None:
+    """Only over an older revision, as another install may be of a later release."""
+    for kind in kinds:
+        [crd] = documents.parse(shipped.crd(kind), "A shipped CRD")
         try:
             stored = kube.find(CRDS.path_of(crd))
             if not stored or _revision(stored) < _revision(crd):

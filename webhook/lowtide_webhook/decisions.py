@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lowtide import names, postponement
+from lowtide.datasets import spec
 from lowtide.errors import ConfigError
 from lowtide.misspellings import suspicions
 from lowtide.policies import as_applied, policy_of
 from lowtide.postponement import Patch
 from lowtide.profiles import Kind, Postponing, Profile, WriterPods, writer_pods
-from lowtide.resources import PODS, POLICIES, Object, Resource
+from lowtide.resources import DATASET_KINDS, DATASETS, PODS, POLICIES, Object, Resource
 from lowtide.window import Window
 from lowtide_webhook import status
 
@@ -46,8 +47,8 @@ ADMIT = Decision()
 class Scope:
     """What the profiles have Lowtide postpone, and the install's namespace."""
 
-    def __init__(self, profiles: Sequence[Profile], namespace: str) -> None:
-        self.namespace = namespace
+    def __init__(self, profiles: Sequence[Profile], namespace: str, has_datasets: bool = False) -> None:
+        self.namespace, self.has_datasets = namespace, has_datasets
         # Whether a namespace has an install, which then checks its own policies.
         self.has_install: Callable[[str], bool] = lambda namespace: False
         kinds: list[Kind] = [kind for profile in profiles for kind in profile.kinds]
@@ -93,8 +94,10 @@ def validate(scope: Scope, request: Object, window: Window, now: float) -> Decis
         return Decision(message=f"This was a probe: {names.PROBE_ANNOTATION}={state}", code=FORBIDDEN)
     if _resource_name(request) == (POLICIES.group, POLICIES.plural):
         return _check_policy(scope, request["object"], request.get("oldObject"))
+    if (checked := _check_data_object(scope, request)).code:
+        return checked
     if not window.is_open(now):
-        return ADMIT
+        return checked
     obj, old, action = request.get("object") or {}, request.get("oldObject") or {}, _action(request)
     if _is_pod(request) and action == "CREATE":
         writer = scope.writer_of(obj)
@@ -110,12 +113,9 @@ def _check_policy(scope: Scope, obj: Object, old: Object | None) -> Decision:
     """One that is already stored can always be suspended, or rid of a finalizer."""
     if old and _meaning(obj) in (_meaning(old), _meaning(old | {"spec": old["spec"] | {"suspend": True}})):
         return ADMIT
-    source, meta = POLICIES.describe(obj), obj["metadata"]
-    # One that is part of an install may come before the rest of it, as in a dry run of its first apply.
-    is_part = (meta.get("labels") or {}).get(names.PART_OF_LABEL) == "lowtide"
-    if not (meta["namespace"] == scope.namespace or is_part or scope.has_install(meta["namespace"])):
-        message = f"{source}: metadata.namespace must be {scope.namespace} or another install's, or no run reads it."
-        return Decision(message=message, code=INVALID)
+    source = POLICIES.describe(obj)
+    if misplaced := _misplaced(scope, source, obj["metadata"]):
+        return misplaced
     try:
         policy = policy_of(obj, source)
     except ConfigError as error:
@@ -124,6 +124,32 @@ def _check_policy(scope: Scope, obj: Object, old: Object | None) -> Decision:
     if policy.is_shield and policy.expire_action != "Retain":
         warnings.append("This policy has no keepLast, ttl, unusedFor or deleteUntagged, so all it selects stays.")
     return Decision(message=" ".join(warnings))
+
+
+def _check_data_object(scope: Scope, request: Object) -> Decision:
+    """A Dataset or its policy. One that is already stored can always be rid of a finalizer."""
+    resource = next((each for each in DATASET_KINDS if _resource_name(request) == (each.group, each.plural)), None)
+    obj, old = request.get("object") or {}, request.get("oldObject")
+    if not resource or (old and _meaning(obj) == _meaning(old)):
+        return ADMIT
+    if misplaced := _misplaced(scope, resource.describe(obj), obj["metadata"]):
+        return misplaced
+    try:
+        (spec.dataset_of if resource == DATASETS else spec.policy_of)(obj)
+    except ConfigError as error:
+        return Decision(message=str(error), code=INVALID)
+    if obj["metadata"]["namespace"] == scope.namespace and not scope.has_datasets:
+        return Decision(message="This install has no Dataset controller. Run `lowtide init --datasets`, and apply.")
+    return ADMIT
+
+
+def _misplaced(scope: Scope, source: str, meta: Object) -> Decision | None:
+    # One that is part of an install may come before the rest of it, as in a dry run of its first apply.
+    is_part = (meta.get("labels") or {}).get(names.PART_OF_LABEL) == "lowtide"
+    if meta["namespace"] == scope.namespace or is_part or scope.has_install(meta["namespace"]):
+        return None
+    message = f"{source}: metadata.namespace must be {scope.namespace} or another install's, or nothing reads it."
+    return Decision(message=message, code=INVALID)
 
 
 def _meaning(policy: Object) -> Object:

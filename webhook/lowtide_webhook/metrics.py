@@ -10,6 +10,7 @@ from lowtide.kube import Kube
 from lowtide.resources import CLEANUP_RUNS, CRON_JOBS, LEASES, Object, Resource
 from lowtide.watch import Mirror
 from lowtide_webhook import history
+from lowtide_webhook.gauges import gauge, gauge_by
 from lowtide_webhook.history import Run
 from lowtide_webhook.lease_view import LeaseView
 from lowtide_webhook.reconciler import Reconciler
@@ -40,32 +41,34 @@ class Gauges(Collector):
 
     def collect(self) -> Iterator[Metric]:
         window, now = self._lease.window, self._lease.now()
-        yield _gauge("window_open", "Whether new work is postponed.", window.is_open(now))
-        yield _gauge("window_seconds", "How long this replica has seen the window open.", self._lease.open_for())
-        yield _by("kind", "postponed_objects", "Objects and Pods that wait.", self._reconciler.counts())
+        yield gauge("window_open", "Whether new work is postponed.", window.is_open(now))
+        yield gauge("window_seconds", "How long this replica has seen the window open.", self._lease.open_for())
+        yield gauge_by("kind", "postponed_objects", "Objects and Pods that wait.", self._reconciler.counts())
         expiry = self._registration.expiry()
-        yield _by("certificate", "certificate_expiry_timestamp_seconds", "When the certificates in use end.", expiry)
+        yield gauge_by(
+            "certificate", "certificate_expiry_timestamp_seconds", "When the certificates in use end.", expiry
+        )
         watches: dict[Resource, LeaseView | Mirror] = {
             LEASES: self._lease,
             CLEANUP_RUNS: self._records,
             CRON_JOBS: self._cron_job,
         }
         current = {resource.kind: float(watch.is_current()) for resource, watch in watches.items()}
-        yield _by("kind", "watch_up", "Whether this replica follows the kind.", current)
+        yield gauge_by("kind", "watch_up", "Whether this replica follows the kind.", current)
 
         runs = history.runs(self._records.objects(), window, now)
-        yield _gauge("run_active", "Whether a run is under way.", any(not run.result for run in runs))
+        yield gauge("run_active", "Whether a run is under way.", any(not run.result for run in runs))
         yield from _results([run for run in runs if run.result])
         for cron_job in self._cron_job.objects():
-            yield _gauge(
+            yield gauge(
                 "schedule_suspended", "Whether the CronJob is suspended.", bool(cron_job["spec"].get("suspend"))
             )
             due = history.due(cron_job, runs, now)
             coming = due if due is None or due > now else history.next_run(cron_job, now)
-            yield _gauge("next_run_timestamp_seconds", "The next scheduled time.", coming)
+            yield gauge("next_run_timestamp_seconds", "The next scheduled time.", coming)
             # Without the records, every run would look missed.
             if self._records.is_current():
-                yield _gauge("run_due_timestamp_seconds", "The first scheduled time that no run has answered.", due)
+                yield gauge("run_due_timestamp_seconds", "The first scheduled time that no run has answered.", due)
 
 
 def _results(ended: list[Run]) -> Iterator[Metric]:
@@ -75,21 +78,9 @@ def _results(ended: list[Run]) -> Iterator[Metric]:
     result = GaugeMetricFamily("lowtide_last_run_result", "How the last run ended.", labels=["result", "reason"])
     result.add_metric([last.result, last.status.get("reason", "")], 1)
     yield result
-    yield _gauge("last_run_timestamp_seconds", "When the last run ended.", last.time)
+    yield gauge("last_run_timestamp_seconds", "When the last run ended.", last.time)
     success = next((run.time for run in ended if run.result == "Succeeded"), None)
-    yield _gauge("last_success_timestamp_seconds", "When a run last succeeded.", success)
-    yield from (_gauge(name, text, last.status.get(field)) for field, (name, text) in _RESULTS.items())
+    yield gauge("last_success_timestamp_seconds", "When a run last succeeded.", success)
+    yield from (gauge(name, text, last.status.get(field)) for field, (name, text) in _RESULTS.items())
     storage: Object = next(filter(None, (run.status.get("storage") for run in ended)), {})
-    yield from (_gauge(name, text, storage.get(field)) for field, (name, text) in _STORAGE.items())
-
-
-def _gauge(name: str, text: str, value: float | None) -> Metric:
-    """Without a value it has no sample."""
-    return GaugeMetricFamily(f"lowtide_{name}", text, value)
-
-
-def _by(label: str, name: str, text: str, values: dict[str, float]) -> Metric:
-    family = GaugeMetricFamily(f"lowtide_{name}", text, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
-    return family
+    yield from (gauge(name, text, storage.get(field)) for field, (name, text) in _STORAGE.items())

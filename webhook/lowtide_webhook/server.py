@@ -23,7 +23,7 @@ from lowtide.errors import ConfigError
 from lowtide.kube import CONNECT_SECONDS, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import load_profiles
-from lowtide.resources import CRON_JOBS
+from lowtide.resources import CLEANUP_KINDS, CRON_JOBS
 from lowtide.watch import Mirror
 from lowtide_webhook.app import create_app
 from lowtide_webhook.crds import apply_crds
@@ -58,12 +58,12 @@ def serve(
     config = load_config(config_file)
     profiles = load_profiles(config.profiles)
     kube = Kube.connect(config.namespace, context)
-    scope = Scope(profiles, kube.namespace)
+    scope = Scope(profiles, kube.namespace, has_datasets=bool(config.datasets))
     listener = _listen(*listen, "--listen")
     metrics_listener = _listen(*metrics_listen, "--metrics-listen") if metrics_listen else None
     read_window(kube)
     registration = Registration(scope, Address(kube.namespace, url), config.cluster_wide(names.WEBHOOK_CONFIGURATION))
-    apply_crds(kube)
+    apply_crds(kube, CLEANUP_KINDS)
     for problem in registration.sync(kube):
         if url:
             raise ConfigError(problem)

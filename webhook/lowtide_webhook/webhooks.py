@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from lowtide import names, postponement
-from lowtide.resources import LEASES, PODS, POLICIES, Object, Resource
+from lowtide.resources import DATASET_KINDS, LEASES, PODS, POLICIES, Object, Resource
 from lowtide_webhook.decisions import Scope
 
 TIMEOUT_SECONDS = 5
@@ -64,7 +64,7 @@ def validating(scope: Scope, address: Address, ca_bundle: bytes) -> list[Object]
             | {"objectSelector": {"matchLabels": writer.labels}}
             for index, writer in enumerate(scope.writers)
         ),
-        _entry("policies", [POLICIES], ["CREATE", "UPDATE"]),
+        _entry("policies", [POLICIES, *DATASET_KINDS], ["CREATE", "UPDATE"]),
     ]
     common = {"clientConfig": address.client_config("/validate", ca_bundle)}
     return [entry | common for entry in entries if entry["rules"]]

@@ -18,7 +18,7 @@ class _Lowtide(Group):
         return _COMMANDS.split()
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in _COMMANDS.split():
+        if name not in (*_COMMANDS.split(), "transfer"):
             return None
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, name)}"), name)
         return command

@@ -8,15 +8,18 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
 import click
 
-from lowtide import logs
+from lowtide import logs, names
 from lowtide.config import Config
 from lowtide.documents import MAX_DOCUMENT_BYTES, validate
 from lowtide.errors import ConfigError
+from lowtide.image_names import HOST_PATTERN
 from lowtide.kube import Kube
 from lowtide.profiles import builtin_names, load_profiles
+from lowtide.resources import Object
 from lowtide.schedule import check_zone, next_run
 from lowtide.workload import KINDS
 from lowtide_cleaner.cli.invocation import Invocation, pass_invocation
@@ -101,6 +104,13 @@ def _workload(ctx: click.Context, param: click.Parameter, value: str | None) -> 
     multiple=True,
     callback=_each(_shaped(_NAME, "pull")),
     help="A Secret to pull those images with, besides the registry's own.",
+)
+@click.option("--datasets", is_flag=True, help="Also install the Dataset controller. It then stays.")
+@click.option(
+    "--pull-host",
+    metavar="HOST[:PORT]",
+    callback=_shaped(HOST_PATTERN, "registry.example.com"),
+    help="How nodes name the registry, for Datasets [default: its URL's host].",
 )
 @click.option("-o", "--output", "folder", required=True, metavar="DIR", type=Path, help="The folder to write.")
 @click.option("--context", metavar="NAME", help="The kubeconfig context.")
@@ -191,6 +201,9 @@ def init(
     found = dict(part.summary for part in (*site.parts, *site.additions.parts))
     found |= {"Profiles": ", ".join(config["profiles"] or []) or "none", "Schedule": _timing(options)}
     notes = _notes(site, options, config["profiles"] or [])
+    if "datasets" in config:
+        found["Datasets"] = f"with the controller {names.DATASETS}"
+        notes += _notes_on_datasets(config)
     steps = _steps(options, folder, context, for_helm)
     invocation.show(
         lambda: {"folder": str(folder), "config": config, "notes": notes, "nextSteps": steps},
@@ -231,6 +244,19 @@ def _notes(site: Site, options: Options, profiles: list[str]) -> list[str]:
         )
     if not options.image_prefix:
         notes.append("Without --image-prefix, the nodes must already hold the images lowtide-job and lowtide-webhook.")
+    return notes
+
+
+def _notes_on_datasets(config: Object) -> list[str]:
+    notes, registry = [], config["registry"]
+    if not config["datasets"].get("pullHost"):
+        host = urlsplit(registry["url"]).netloc
+        notes.append(f"Nodes are to pull Datasets from {host}. If they know the registry otherwise, give --pull-host.")
+    if registry.keys() & {"passwordFile", "dockerConfigFile"} and not config["datasets"].get("pullSecret"):
+        notes.append(
+            "Datasets are pushed with Lowtide's account, which must be allowed to. For nodes and Dragonfly to pull "
+            "them, name an image pull Secret as datasets.pullSecret in the config."
+        )
     return notes
 
 

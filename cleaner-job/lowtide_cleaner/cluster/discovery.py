@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from lowtide import names
 from lowtide.kube import ApiError, Kube, in_background
 from lowtide.profiles import builtin_names, load_profiles
 from lowtide.resources import CORE_WORKLOADS, Object, Resource
@@ -89,8 +90,8 @@ class Discovery:
 
 
 def served_profiles(served: Discovery) -> list[str]:
-    """The built-in profiles of which the cluster serves any kind."""
-    profiles = load_profiles(builtin_names())
+    """The platforms' built-in profiles of which the cluster serves any kind."""
+    profiles = load_profiles(name for name in builtin_names() if name != names.DATASETS_PROFILE)
     return [profile.name for profile in profiles if any(served.version_of(kind.resource) for kind in profile.kinds)]
 
 

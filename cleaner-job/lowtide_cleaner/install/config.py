@@ -13,7 +13,12 @@ def config_for(site: Site, options: Options, earlier: Object, instance: str | No
     registry = {key: value for part in site.parts for key, value in part.config.items()}
     files = [entry for entry in earlier.get("profiles", []) if entry.endswith(PROFILE_FILES)]
     profiles = [*site.profiles, *files] if options.profiles else earlier.get("profiles", site.profiles)
-    ours = {"namespace": options.namespace, **({"instance": instance} if instance else {})}
+    ours: Object = {"namespace": options.namespace, **({"instance": instance} if instance else {})}
+    # Once there, they stay, as their finalizers need the controller.
+    if options.datasets or "datasets" in earlier:
+        ours["datasets"] = (earlier.get("datasets") or {}) | ({"pullHost": h} if (h := options.pull_host) else {})
+    elif options.pull_host:
+        raise ConfigError("--pull-host is for Datasets. Give --datasets too.")
     return earlier | ours | {"registry": registry, "profiles": profiles}
 
 

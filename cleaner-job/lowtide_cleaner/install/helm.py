@@ -7,7 +7,7 @@ from lowtide_cleaner.install.yaml_text import commented
 
 VALUES, CHART = "values.yaml", "chart"
 _YOURS = """\
-Edit `config` but for its `registry`, and add `policies`, `cleaner`, `webhook`, `uninstall` or `image.tag`.
+Edit `config` but for its `registry`. Add `policies`, `cleaner`, `webhook`, `datasets`, `uninstall` or `image.tag`.
 `lowtide init` keeps those, and rewrites the rest. chart/values.yaml explains each."""
 
 
@@ -27,6 +27,10 @@ def render(site: Site, options: Options, config: Object, command: str, earlier: 
         "otherClusters": _fields(added.parts),
         "rules": _stated({key: added.rules.get(role) for key, role in roles.items()}),
     }
+    if "datasets" in config:
+        ours["datasets"] = _stated(
+            (earlier.get("datasets") or {}) | {"enabled": True, "access": _fields(site.client_parts)}
+        )
     values = _stated(ours) | {key: value for key, value in earlier.items() if key not in ours}
     return shipped.files(CHART) | {VALUES: commented(f"Written by: {command}\n{_YOURS}", values)}
 

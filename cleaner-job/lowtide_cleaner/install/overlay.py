@@ -1,6 +1,7 @@
 """The kustomize overlay's files, from what `init` has learned."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 import yaml
 
@@ -25,17 +26,6 @@ _NO_POLICIES = """\
 """
 # The overlay's copy of the shipped manifests.
 _SHIPPED = "lowtide"
-# The webhook reads its config only when it starts. Unlike a checksum, a copy in its Pod template follows later edits.
-_ROLL_WEBHOOK = {
-    "source": {"kind": "ConfigMap", "name": names.CONFIG_MAP, "fieldPath": f"data.[{CONFIG}]"},
-    "targets": [
-        {
-            "select": {"kind": "Deployment", "name": "lowtide-webhook"},
-            "fieldPaths": [f"spec.template.metadata.annotations.[{names.GROUP}/config]"],
-            "options": {"create": True},
-        }
-    ],
-}
 
 
 def render(site: Site, options: Options, config: Object, command: str, with_crds: bool = False) -> dict[str, str]:
@@ -46,15 +36,22 @@ def render(site: Site, options: Options, config: Object, command: str, with_crds
     timing: Object = {"suspend": not options.schedule, "schedule": options.schedule, "timeZone": options.time_zone}
     cron_job = {"spec": {key: value for key, value in timing.items() if value is not None} | {"jobTemplate": job}}
 
-    resources = [*([f"{_SHIPPED}/crds"] if with_crds else []), f"{_SHIPPED}/base", POLICIES]
+    if has_datasets := "datasets" in config:
+        copied |= shipped.files("datasets", "chart/datasets")
+    base = f"{_SHIPPED}/{'datasets' if has_datasets else 'base'}"
+    resources = [*([f"{_SHIPPED}/crds"] if with_crds else []), base, POLICIES]
+    deployments = [names.WEBHOOK_SERVICE, *([names.DATASETS] if has_datasets else [])]
     install = _kustomization(options, resources, names.CONFIG_MAP, [*added.profile_files], ["job", "webhook"])
     install["patches"] = [{"path": "cleaner.yaml"}, _registry_patch("lowtide-registry", options)]
     install["patches"] += _configuration_patches(copied, instance) if instance else []
     install["patches"] += _rule_patches(site, names.CRON_JOB, names.WEBHOOK_SERVICE)
-    if site.every_pod:
-        webhook = _patch("apps/v1", "Deployment", "lowtide-webhook", {"spec": {"template": {"spec": site.every_pod}}})
-        install["patches"].append({"patch": dump(webhook)})
-    install["replacements"] = [_ROLL_WEBHOOK]
+    for name in deployments if site.every_pod else ():
+        patch = _patch("apps/v1", "Deployment", name, {"spec": {"template": {"spec": site.every_pod}}})
+        install["patches"].append({"patch": dump(patch)})
+    if has_datasets:
+        template = _job(site, site.client_parts, "transfer")["spec"]
+        install["patches"].append({"patch": dump(_patch("v1", "PodTemplate", names.DATASETS, template))})
+    install["replacements"] = [_rolling(deployments)]
     install["labels"] = [{"pairs": {names.PART_OF_LABEL: "lowtide"}}]
     copies = {f"profiles/{name}": text for name, text in added.profile_files.items()}
     uninstall = _kustomization(options, [f"../{_SHIPPED}/uninstall"], UNINSTALL, [*copies], ["job"])
@@ -88,8 +85,17 @@ def render(site: Site, options: Options, config: Object, command: str, with_crds
     }
 
 
-def _job(site: Site, parts: list[Part]) -> Object:
-    container = joined([{"name": "cleaner"}, *(part.container for part in parts)])
+def _rolling(deployments: list[str]) -> Object:
+    """They read the config only when they start. Unlike a checksum, a copy in a Pod template follows later edits."""
+    target = {"fieldPaths": [f"spec.template.metadata.annotations.[{names.GROUP}/config]"], "options": {"create": True}}
+    return {
+        "source": {"kind": "ConfigMap", "name": names.CONFIG_MAP, "fieldPath": f"data.[{CONFIG}]"},
+        "targets": [{"select": {"kind": "Deployment", "name": name}, **deepcopy(target)} for name in deployments],
+    }
+
+
+def _job(site: Site, parts: list[Part], name: str = "cleaner") -> Object:
+    container = joined([{"name": name}, *(part.container for part in parts)])
     pod = joined([site.every_pod, *(part.pod for part in parts), {"containers": [container]}])
     return {"spec": {"template": {"spec": pod}}}
 

@@ -29,6 +29,8 @@ class Options:
     redis_secret: str | None = None
     username: str | None = None
     user: str | None = None
+    datasets: bool = False
+    pull_host: str | None = None
 
     @property
     def workload(self) -> str:
@@ -67,6 +69,8 @@ class Site:
     # Fields that the webhook's Pod takes from the registry's too.
     every_pod: Object
     notes: list[str]
+    # Those of the parts that a client of the registry's API needs, as a Dataset's Job is.
+    client_parts: list[Part] = field(default_factory=list)
     additions: Additions = field(default_factory=Additions)
 
 

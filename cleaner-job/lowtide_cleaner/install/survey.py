@@ -27,18 +27,20 @@ def survey(found: RegistryObjects, options: Options) -> Site:
         )
     where = f"{KINDS[options.kind].kind} {options.namespace}/{options.name}, container {container.spec['name']}"
     notes = list(_other_collectors(found.cron_jobs, options))
+    storage = storage_parts(container, settings, spec["selector"], found.claim, options)
+    access, proxy = access_parts(container, settings, labels, found.services, options), proxy_parts(container, notes)
     parts = [
         Part(("Registry", where), {"workload": options.workload}),
         Part(("Its config", settings.origin)),
-        *storage_parts(container, settings, spec["selector"], found.claim, options),
-        *access_parts(container, settings, labels, found.services, options),
+        *storage,
+        *access,
         *cache_parts(container, settings, options, notes),
-        *proxy_parts(container, notes),
+        *proxy,
     ]
     secrets = [*(entry["name"] for entry in pod.get("imagePullSecrets") or []), *options.image_pull_secrets]
     fields = {"tolerations": pod.get("tolerations"), "imagePullSecrets": [{"name": n} for n in dict.fromkeys(secrets)]}
     every_pod = {key: value for key, value in fields.items() if value}
-    return Site(parts, list(dict.fromkeys(options.profiles)) or found.profiles, every_pod, notes)
+    return Site(parts, list(dict.fromkeys(options.profiles)) or found.profiles, every_pod, notes, access + proxy)
 
 
 def _pod_of(workload: Object) -> Object:

@@ -13,16 +13,19 @@ MAX_MANIFEST_BYTES = 8 << 20
 # Clients nest indexes two or three deep.
 MAX_INDEX_DEPTH = 32
 
+OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 MEDIA_TYPES = {
     "",
     "application/vnd.docker.distribution.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v1+prettyjws",
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.oci.image.index.v1+json",
+    OCI_MANIFEST,
+    OCI_INDEX,
     "application/vnd.oci.artifact.manifest.v1+json",
 }
+ACCEPT = ", ".join(sorted(filter(None, MEDIA_TYPES)))
 _FIELDS = {"config", "layers", "manifests", "blobs", "fsLayers", "subject"}
 _FOLDED_FIELDS = {field.casefold() for field in _FIELDS}
 _DECISIVE_FIELDS = _FOLDED_FIELDS | {"digest", "blobsum", "mediatype"}
@@ -74,6 +77,19 @@ def parse(digest: str, data: bytes) -> Manifest | Unreadable:
         except (ValueError, TypeError, KeyError, AttributeError):
             problem = "the manifest has an unknown shape"
     return Unreadable(problem, tuple(set(re.findall(DIGEST_PATTERN, data.decode("latin-1")))), malformed=True)
+
+
+def sizes_in(data: bytes) -> dict[str, int]:
+    """What a manifest that parses states of its parts."""
+    manifest = json.loads(data)
+    lists = (manifest.get(key) or () for key in ("layers", "blobs", "manifests"))
+    entries = [manifest.get("config") or {}, *(entry for found in lists for entry in found)]
+    return {entry["digest"]: entry["size"] for entry in entries if isinstance(entry.get("size"), int)}
+
+
+def referrers_tag(digest: str) -> str:
+    """Where a registry without the referrers API lists what is attached to a manifest."""
+    return digest.replace(":", "-")[:71]
 
 
 def subject_of_tag(tag: str) -> str:

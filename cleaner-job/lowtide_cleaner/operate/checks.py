@@ -22,11 +22,11 @@ from lowtide_cleaner.cluster.usage.identity import Identity
 from lowtide_cleaner.cluster.usage.unread import how_to_grant
 from lowtide_cleaner.gc.full_disk import is_full
 from lowtide_cleaner.gc.preflight import OR_SET_WORKLOAD, check_reachable, check_registry
-from lowtide_cleaner.operate import coverage, rights
+from lowtide_cleaner.operate import coverage, datasets, rights
 from lowtide_cleaner.operate.install import pod_spec
 from lowtide_cleaner.operate.steps import Skipped
 from lowtide_cleaner.quarantine.journal import Journal
-from lowtide_cleaner.registry.client import open_registry
+from lowtide_cleaner.registry.client import Registry, open_registry, open_writer
 from lowtide_cleaner.storage import Storage
 
 _APPLY = "Apply the install again"
@@ -160,6 +160,14 @@ def _workload(subject: Subject) -> str:
     return f"{workload} has {format_count(ready, 'Ready replica')}."
 
 
+def _datasets(subject: Subject) -> str:
+    if not (config := subject.config.datasets):
+        return datasets.check_absent(subject.kube)
+    _rights(subject, names.DATASETS, rights.of_controller(subject.kube.namespace).values())
+    with _as_admin("read the controller's objects"):
+        return datasets.check_installed(subject.kube, config)
+
+
 def _storage(subject: Subject) -> str:
     storage = subject.storage
     if refusal := Identity(subject.kube, storage).refusal():
@@ -185,6 +193,8 @@ def _registry(subject: Subject) -> str:
     """By a run's own preflight: the canary is all that it writes and removes."""
     registry, workload = open_registry(subject.config.registry), Workload.of(subject.kube, subject.config)
     check_reachable(registry)
+    if subject.config.datasets and not read_window(subject.kube).is_held(subject.kube.now()):
+        _check_pushing(open_writer(subject.config.registry))
     replicas = Replicas(subject.kube, lambda _: None)
     replicas.follow(registry.url, subject.kube.find(workload.path) if workload else None)
     replicas.stop()
@@ -200,6 +210,11 @@ def _registry(subject: Subject) -> str:
     if registry.cache:
         return f"{registry.url} serves this storage. Runs clear its cache in {registry.cache}, and need no restart."
     return f"{registry.url} serves this storage" + (". It caches, so runs restart it." if cached else ", uncached.")
+
+
+def _check_pushing(registry: Registry) -> None:
+    if not registry.takes_writes("datasets/doctor/probe"):
+        raise LowtideError(f"{registry.url} is read-only, so no Dataset can be copied. Make it writable.")
 
 
 @contextmanager
@@ -235,6 +250,7 @@ CHECKS = {
     "image-fields": Check(_image_fields),
     "webhook": Check(_webhook),
     "workload": Check(_workload),
+    "datasets": Check(_datasets),
     "references": Check(_references, inside=True),
     "storage": Check(_storage, inside=True),
     "registry": Check(_registry, inside=True),

@@ -14,7 +14,7 @@ from lowtide.resources import CLEANUP_RUNS, LEASES, PODS, Object, Resource
 from lowtide.workload import KINDS, Workload
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
-OWN_CRDS = (str(CLEANUP_RUNS), str(resources.POLICIES))
+OWN_CRDS = tuple(map(str, (*resources.CLEANUP_KINDS, *resources.DATASET_KINDS)))
 WEBHOOK_CONFIGURATIONS = (resources.MUTATING, resources.VALIDATING)
 
 
@@ -109,13 +109,42 @@ def of_webhook(namespace: str, profiles: Sequence[Profile], workload: Workload |
         "The schedule, and which other namespaces have an install": _may(
             "list watch", resources.CRON_JOBS, None, names.CRON_JOB
         ),
-        "Applying Lowtide's own CRDs": [
-            right for crd in OWN_CRDS for right in _may("get create patch", resources.CRDS, None, crd)
-        ],
+        "Applying Lowtide's own CRDs": _to_apply(resources.CLEANUP_KINDS),
         "Registering itself. Without `create`, a deleted configuration stays deleted": [
             right for kind in WEBHOOK_CONFIGURATIONS for right in _may("get update", kind, None, configuration)
         ],
     }
+
+
+def of_controller(namespace: str) -> Grants:
+    kinds = resources.DATASET_KINDS
+    return {
+        "Datasets and their policies": [
+            *(right for kind in kinds for right in _may("list watch", kind, namespace)),
+            *(Right("patch", kind, namespace, subresource="status") for kind in kinds),
+            Right("patch", resources.DATASETS, namespace),
+            Right("create", resources.EVENTS, namespace),
+        ],
+        "Its Jobs, and the Pods that pull": [
+            *(right for kind in (resources.JOBS, PODS) for right in _may("create delete list watch", kind, namespace)),
+            *_may("list watch", resources.POD_TEMPLATES, namespace, names.DATASETS),
+            *_may("list watch", resources.NODES),
+        ],
+        "Seeing which Secrets bear the label. RBAC cannot limit this to those": _may(
+            "list watch", resources.SECRETS, namespace
+        ),
+        "The record of what is let go": _may("create get patch", resources.CONFIG_MAPS, namespace, names.DATASETS),
+        "The window, and its own Lease": [
+            *_may("list watch", LEASES, namespace, names.LEASE),
+            Right("create", LEASES, namespace),
+            *_may("get update", LEASES, namespace, names.DATASETS),
+        ],
+        "Applying its CRDs": _to_apply(kinds),
+    }
+
+
+def _to_apply(kinds: Iterable[Resource]) -> list[Right]:
+    return [right for kind in kinds for right in _may("get create patch", resources.CRDS, None, str(kind))]
 
 
 def of_viewer(namespace: str) -> Grants:
@@ -123,8 +152,10 @@ def of_viewer(namespace: str) -> Grants:
     return {
         "The schedule": _may("get list", resources.CRON_JOBS, namespace, names.CRON_JOB),
         "The window": [Right("get", LEASES, namespace, names.LEASE)],
-        "Runs and policies": [
-            right for kind in (CLEANUP_RUNS, resources.POLICIES) for right in _may("get list watch", kind, namespace)
+        "Runs, policies and Datasets": [
+            right
+            for kind in (*resources.CLEANUP_KINDS, *resources.DATASET_KINDS)
+            for right in _may("get list watch", kind, namespace)
         ],
     }
 
@@ -137,7 +168,7 @@ def of_uninstaller(namespace: str, profiles: Sequence[Profile]) -> Grants:
         "Seeing where Lowtide is still installed": [
             Right("list", resources.DEPLOYMENTS, name=names.WEBHOOK_SERVICE),
             Right("list", resources.CRON_JOBS, name=names.CRON_JOB),
-            Right("list", resources.POLICIES),
+            *(Right("list", kind) for kind in (resources.POLICIES, *resources.DATASET_KINDS)),
             Right("get", resources.CONFIG_MAPS, namespace, names.UNINSTALL),
         ],
         "Deleting the CRDs with the last install": [Right("delete", resources.CRDS, name=crd) for crd in OWN_CRDS],
@@ -145,6 +176,10 @@ def of_uninstaller(namespace: str, profiles: Sequence[Profile]) -> Grants:
             *_may("get update delete", LEASES, namespace, names.LEASE),
             Right("delete", resources.SECRETS, namespace, names.WEBHOOK_SECRET),
             Right("deletecollection", CLEANUP_RUNS, namespace),
+        ],
+        "What Datasets have left": [
+            *(Right("deletecollection", kind, namespace) for kind in (resources.JOBS, PODS)),
+            *_may("get delete", LEASES, namespace, names.DATASETS),
         ],
         "Finding the registry by its marks, if the config names none": [
             Right("list", kind, namespace) for kind in KINDS.values()

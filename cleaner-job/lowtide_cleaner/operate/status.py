@@ -8,10 +8,11 @@ from lowtide import postponement, schedule
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
 from lowtide.profiles import Profile
-from lowtide.resources import CLEANUP_RUNS, Object, Resource
+from lowtide.resources import CLEANUP_RUNS, DATASETS, Object, Resource
 from lowtide.resume import is_marked, marked_resources
 from lowtide.units import format_time, parse_time
 from lowtide.window import Window
+from lowtide_cleaner.operate.datasets import summary
 
 _RUNS = 5
 _RUN_FIELDS = ("phase", "reason", "message", "startTime", "completionTime", "imagesRemoved", "freedBytes", "freed")
@@ -50,6 +51,7 @@ def read_status(kube: Kube, cron_job: Object, profiles: Sequence[Profile]) -> Ob
         "window": _window(window, kube.now()),
         "postponed": postponed,
         "runs": [_run(record) | {"phase": window.phase_of(record, kube.now())} for record in records[:_RUNS]],
+        "datasets": list(map(summary, listed(DATASETS, kube.namespace))),
         "schedule": _schedule(cron_job, kube.now()),
         "unread": unread + ([f"This account may not list {', '.join(forbidden)}."] if forbidden else []),
     }

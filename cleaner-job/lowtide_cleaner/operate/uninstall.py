@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
 
 from lowtide import lease, names, workload
 from lowtide.config import Config
@@ -15,6 +16,7 @@ from lowtide.resources import (
     CONTROLLER_REVISIONS,
     CRDS,
     CRON_JOBS,
+    DATASET_KINDS,
     DEPLOYMENTS,
     LEASES,
     PODS,
@@ -27,7 +29,7 @@ from lowtide.resources import (
 from lowtide.resume import resume_all
 from lowtide.units import first_few, format_count, format_duration
 from lowtide.workload import Workload
-from lowtide_cleaner.operate import install, rights
+from lowtide_cleaner.operate import datasets, install, rights
 from lowtide_cleaner.operate.steps import State, Step, attempt
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ class Uninstall:
         """Raises a refusal before it has changed anything."""
         self._wait_for_webhook()
         yield Step("webhook", State.OK, "It no longer runs.")
+        yield attempt("datasets", self._release_datasets)
         window = lease.read_window(self._kube)
         by_hand = window.holder.startswith(install.BY_HAND)
         if by_hand:
@@ -76,7 +79,8 @@ class Uninstall:
             elif time.monotonic() >= deadline:
                 raise lease.held_by(window)
             time.sleep(0.5)
-        for step in attempt("registry", self._restore_registry), attempt("postponed-work", self._resume):
+        steps = {"datasets": self._release_datasets, "registry": self._restore_registry, "postponed-work": self._resume}
+        for step in starmap(attempt, steps.items()):
             # After a failure, Helm would not start the Job that tries this again and does the rest.
             yield Step(step.name, State.SKIPPED, step.message) if step.state == State.FAILED else step
 
@@ -87,14 +91,14 @@ class Uninstall:
         for deployment in self._installed(DEPLOYMENTS, names.WEBHOOK_SERVICE):
             if deployment["metadata"]["namespace"] == kube.namespace or not any(map(kube.find, traces)):
                 raise _still_runs(DEPLOYMENTS.describe(deployment))
-        selector = f"app.kubernetes.io/name={names.WEBHOOK_SERVICE}"
+        selector = f"app.kubernetes.io/name in ({names.WEBHOOK_SERVICE},{names.DATASETS})"
         alive = "status.phase!=Succeeded,status.phase!=Failed"
         # Pods outlive their Deployment for a moment before they are even told to stop.
         while pod := next(kube.objects(PODS, kube.namespace, labelSelector=selector, fieldSelector=alive), None):
             if time.monotonic() >= deadline:
                 raise _still_runs(PODS.describe(pod))
             if not told:
-                log.info("Waiting up to %s for the webhook's Pods to end", format_duration(self._wait))
+                log.info("Waiting up to %s for the install's Pods to end", format_duration(self._wait))
                 told = True
             time.sleep(0.5)
 
@@ -104,14 +108,18 @@ class Uninstall:
     def _delete_crds(self) -> str:
         """They take every policy in the cluster with them, so whatever can't be listed fails this step."""
         kube, users = self._kube, set[str]()
-        for resource, name in (CRON_JOBS, names.CRON_JOB), (DEPLOYMENTS, names.WEBHOOK_SERVICE), (POLICIES, None):
+        signs = {CRON_JOBS: names.CRON_JOB, DEPLOYMENTS: names.WEBHOOK_SERVICE}
+        for resource, name in (signs | dict.fromkeys((POLICIES, *DATASET_KINDS))).items():
             with ignoring(404):
                 found = kube.objects(resource, fieldSelector=name and f"metadata.name={name}")
                 users.update(obj["metadata"]["namespace"] for obj in found)
         if others := sorted(users - {kube.namespace}):
-            return f"They stay, for the install or the policies in {first_few(others)}."
+            return f"They stay, for the install, policies or Datasets in {first_few(others)}."
         deleted = [crd for crd in rights.OWN_CRDS if kube.delete(CRDS.path(name=crd))]
         return "Deleted them with the policies, as this was the last install." if deleted else "They are gone already."
+
+    def _release_datasets(self) -> str:
+        return datasets.release(self._kube)
 
     def _restore_registry(self) -> str:
         done = []

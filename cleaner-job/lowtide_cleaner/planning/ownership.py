@@ -1,7 +1,9 @@
 """What profiles say of repositories: which are managed, and whose they are."""
 
 from collections.abc import Container, Sequence
+from typing import Any
 
+from lowtide import names
 from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
@@ -26,6 +28,32 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
     if kind.owns.keeps_repository(obj):
         for repository in repositories:
             usage.keep_repository(repository, Use(owner, "as the owner of its repository"))
+
+
+def add_released(usage: Usage, kind: Kind, config_map: Object) -> None:
+    """Notes the repositories that their owners have let go, if this is the record of them."""
+    meta = config_map["metadata"]
+    if kind.owns and kind.owns.released_in == meta["name"]:
+        for repository in (config_map.get("data") or {}).get(names.RELEASED_KEY, "").split():
+            if found := kind.owns.owner_of(repository):
+                usage.owners.setdefault(repository, Owner(kind.kind, meta["namespace"], found[1]))
+
+
+def searched_part(kinds: Sequence[Kind], obj: Object) -> Object:
+    """What of an object may name images."""
+    if not kinds or not all(kind.searched_fields for kind in kinds):
+        return obj
+    paths = [path.split(".") for kind in kinds if kind.searched_fields for path in kind.searched_fields(obj)]
+    return {**_only(obj, paths), "metadata": {key: obj["metadata"].get(key, "") for key in ("namespace", "name")}}
+
+
+def _only(value: Any, paths: list[list[str]]) -> Any:
+    if isinstance(value, list):
+        return [_only(each, paths) for each in value]
+    if not all(paths) or not isinstance(value, dict):
+        return value
+    below = {key: [rest for first, *rest in paths if first == key] for key in value}
+    return {key: _only(value[key], rest) for key, rest in below.items() if rest}
 
 
 def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
@@ -53,10 +81,16 @@ def missing_owners(profiles: Sequence[Profile], served: Container[str], affected
 
 class Ownership:
     def __init__(self, profiles: Sequence[Profile], usage: Usage) -> None:
-        self.manages = glob_matcher(glob for profile in profiles for glob in profile.repositories)
+        self._by_name, self._if_owned = (
+            glob_matcher(glob for each in profiles if each.needs_release == needs for glob in each.repositories)
+            for needs in (False, True)
+        )
         self._kinds = [(kind.kind, kind.owns) for profile in profiles for kind in profile.kinds if kind.owns]
         self._profiles = [(profile.name, glob_matcher(profile.repositories)) for profile in profiles]
         self._owners = usage.owners
+
+    def manages(self, repository: str) -> bool:
+        return self._by_name(repository) or (repository in self._owners and self._if_owned(repository))
 
     def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
         """In a platform's repository, all may go that the cluster does not keep."""

@@ -12,6 +12,7 @@ import msgspec
 from lowtide import documents
 from lowtide.config import RegistryConfig
 from lowtide.errors import ConfigError
+from lowtide.image_names import DOCKER_HUB
 
 Login = tuple[str, str]
 # A helper may ask the user to unlock a keyring.
@@ -56,6 +57,13 @@ def in_secret(data: bytes, url: str, source: str) -> Login:
         f"{source} has no account for {_host(url)}, and {len(set(logins.values()))} for other hosts. "
         "Give one that holds only the registry's."
     )
+
+
+def for_host(data: bytes, url: str, source: str) -> Login:
+    """Only the account that a pull Secret has for that very host."""
+    if login := _logins(_decode(data, source), source).get(_host(url)):
+        return login
+    raise ConfigError(f"{source} has no account for {_host(url)}. Add one, or name another Secret.")
 
 
 def of_user(url: str) -> Login | None:
@@ -103,7 +111,8 @@ def _logins(config: _DockerConfig, source: str) -> dict[str, Login]:
 
 def _host(address: str) -> str:
     """An entry's key may be a host or a URL."""
-    return re.sub(":(443|80)$", "", urlsplit(address if "://" in address else f"//{address}").netloc.lower())
+    host = re.sub(":(443|80)$", "", urlsplit(address if "://" in address else f"//{address}").netloc.lower())
+    return DOCKER_HUB[0] if host in DOCKER_HUB else host
 
 
 def _ask(helper: str, server: str, file: Path) -> Login | None:

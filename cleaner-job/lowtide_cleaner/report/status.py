@@ -1,12 +1,14 @@
 """`lowtide status`, as text."""
 
+from collections import Counter
+
 from lowtide import names
 from lowtide.logs import printable
 from lowtide.resources import Object
-from lowtide.units import format_duration, parse_time
+from lowtide.units import format_bytes, format_duration, parse_time
 from lowtide_cleaner.report import table
 
-_SHOWN_POSTPONED = 20
+_SHOWN_ROWS = 20
 
 
 def status_text(status: Object) -> str:
@@ -20,16 +22,28 @@ def status_text(status: Object) -> str:
         "Postponed": str(len(postponed) or "nothing") + (", of what could be read" if status["unread"] else ""),
         "Next run": _next_run_text(status),
         "Last run": (runs[0]["message"] or runs[0]["phase"]) if runs else "none",
+        "Datasets": _datasets_text(status["datasets"]),
     }
     parts = ["\n".join(f"{key + ':':<13}{printable(value)}" for key, value in facts.items() if value)]
     if postponed:
-        rows = [[value or "" for value in entry.values()] for entry in postponed[:_SHOWN_POSTPONED]]
-        more = len(postponed) - len(rows)
-        rest = f"\nand {more:,} more, which -o json lists" if more else ""
-        parts.append(table(("KIND", "NAMESPACE", "NAME", "POSTPONED"), rows) + rest)
+        rows = [[value or "" for value in entry.values()] for entry in postponed]
+        parts.append(_first_rows(("KIND", "NAMESPACE", "NAME", "POSTPONED"), rows))
+    if unready := [each for each in status["datasets"] if each["phase"] not in ("Ready", "Expired")]:
+        rows = [[each[key] for key in ("name", "phase", "sources", "nodes", "message")] for each in unready]
+        parts.append(_first_rows(("DATASET", "PHASE", "SOURCES", "NODES", "MESSAGE"), rows))
     if runs:
         parts.append(table(("RUN", "PHASE", "REMOVED", "FREED", "WINDOW", "REASON"), list(map(_run_row, runs))))
     return "\n\n".join(parts)
+
+
+def _first_rows(heading: tuple[str, ...], rows: list[list[str]]) -> str:
+    more = len(rows) - _SHOWN_ROWS
+    return table(heading, rows[:_SHOWN_ROWS]) + (f"\nand {more:,} more, which -o json lists" if more > 0 else "")
+
+
+def _datasets_text(datasets: list[Object]) -> str:
+    counts = ", ".join(f"{count:,} {phase}" for phase, count in Counter(d["phase"] for d in datasets).most_common())
+    return counts and f"{counts} ({format_bytes(sum(each['bytes'] for each in datasets))})"
 
 
 def _run_row(run: Object) -> list[object]:

@@ -12,9 +12,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> Iterator[R]:
+def in_parallel(work: Callable[[T], R], things: Iterable[T], workers: int = WORKERS) -> Iterator[R]:
     """In order. Nothing is still under way once this ends, however it does, so a roll-back races no request."""
-    pool, rest = ThreadPoolExecutor(WORKERS), iter(things)
+    pool, rest = ThreadPoolExecutor(workers), iter(things)
     try:
         while some := list(islice(rest, WORKERS * 32)):
             yield from pool.map(work, some)

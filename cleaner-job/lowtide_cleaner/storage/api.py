@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
-from urllib.parse import urlsplit
 
 from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
@@ -20,14 +19,14 @@ from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.inventory import Inventory, Link, Stat
 from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG
 from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest
-from lowtide_cleaner.registry.client import Answer, Reader
+from lowtide_cleaner.registry.client import Client
+from lowtide_cleaner.registry.http import Answer
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Isolation, Precautions, Storage
 from lowtide_cleaner.storage.labels import LabelReader
 from lowtide_cleaner.storage.room import UNLIMITED, Room
 
-_ACCEPT = ", ".join(sorted(filter(None, manifests.MEDIA_TYPES)))
 # Distribution 2.8 sends all of a repository's tags at once.
 _MAX_LIST_BYTES = 64 << 20
 # The year 2010, before which there were none.
@@ -39,7 +38,7 @@ class ApiView(Storage):
 
     keeps_deleted = False
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Client) -> None:
         self._reader, self.location = reader, reader.url
         # Manifests and configs, compressed, as all of them are read twice.
         self._documents: dict[str, bytes] = {}
@@ -126,8 +125,7 @@ class ApiView(Storage):
                 self._unread += [repository] if answer.status != 404 else []
                 break
             found += entries
-            # Only the query is taken, so that no credentials go to another host.
-            query = urlsplit(answer.headers.get("Link", "").partition(">")[0].removeprefix("<")).query or query
+            query = answer.next_query or query
         return list(dict.fromkeys(found))
 
     def _no_catalog(self, status: int) -> Refused:
@@ -141,7 +139,7 @@ class ApiView(Storage):
 
     def _manifest(self, image: tuple[str, str]) -> bytes | None:
         name, version = image
-        answer = self._reader.read(name, f"manifests/{version}", MAX_MANIFEST_BYTES + 1, _ACCEPT)
+        answer = self._reader.read(name, f"manifests/{version}", MAX_MANIFEST_BYTES + 1, manifests.ACCEPT)
         # A sparse index names platforms that were never pushed.
         if answer.status != 200 and not (answer.status == 404 and is_digest(version)):
             self._unread.append(f"{name}{'@' if is_digest(version) else ':'}{version}")
@@ -157,7 +155,7 @@ class ApiView(Storage):
             repository.add_link(TAG, version, Link(digest, 0))
         if not isinstance(manifest := manifests.parse(digest, data), Manifest):
             return ()
-        inventory.manifests[digest], sizes = manifest, _sizes_in(json.loads(data))
+        inventory.manifests[digest], sizes = manifest, manifests.sizes_in(data)
         for blob in set(manifest.blobs) - set(manifest.foreign):
             repository.add_link(LAYER, blob, Link(blob, 0))
             self._homes.setdefault(blob, name)
@@ -210,9 +208,3 @@ def _entries(answer: Answer, key: str) -> list[str] | None:
         if answer.status == 200:
             return [entry for entry in json.loads(answer.data)[key] or () if isinstance(entry, str)]
     return None
-
-
-def _sizes_in(manifest: dict[str, Any]) -> dict[str, int]:
-    lists = (manifest.get(key) or () for key in ("layers", "blobs", "manifests"))
-    entries = [manifest.get("config") or {}, *(entry for found in lists for entry in found)]
-    return {entry["digest"]: entry["size"] for entry in entries if isinstance(entry.get("size"), int)}

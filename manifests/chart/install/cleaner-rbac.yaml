@@ -83,6 +83,9 @@ rules:
   - apiGroups: [storagemigration.k8s.io]
     resources: ['*']
     verbs: [list, watch]
+  - apiGroups: [lowtide.dev]
+    resources: [datasets]
+    verbs: [list, watch]
   # Lifting the scheduling gate.
   - apiGroups: ['']
     resources: [pods]

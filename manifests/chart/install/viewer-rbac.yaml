@@ -15,7 +15,7 @@ rules:
     resources: [leases]
     resourceNames: [lowtide-maintenance]
     verbs: [get]
-  # Runs and policies.
+  # Runs, policies and Datasets.
   - apiGroups: [lowtide.dev]
-    resources: [cleanupruns, imagelifecyclepolicies]
+    resources: [cleanupruns, imagelifecyclepolicies, datasets, datalifecyclepolicies]
     verbs: [get, list, watch]

@@ -28,6 +28,11 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
 {{- if ne (.Values.config.namespace | default $own.namespace) $own.namespace }}
 {{- fail (printf "These values are for a registry in the namespace %s. Give Helm that by -n." .Values.config.namespace) }}
 {{- end }}
+{{- if .Values.datasets.enabled }}
+{{- $_ := set $own "datasets" (.Values.config.datasets | default dict) }}
+{{- else if hasKey .Values.config "datasets" }}
+{{- fail "config.datasets needs datasets.enabled: true. Set that, or take the section out." }}
+{{- end }}
 {{- merge $own .Values.config | toYaml }}
 {{- end }}
 
@@ -64,17 +69,21 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
     {{- $_ := set . "resources" (list (first .resources | replace "deployment" (dir $workload))) }}
     {{- $_ := set . "resourceNames" (list (base $workload)) }}
   {{- end }}
-{{- else if and (eq $kind "ServiceAccount") (ne $name "lowtide-webhook") }}
+{{- else if and (eq $kind "ServiceAccount") (has $name (list "lowtide-cleaner" "lowtide-uninstall")) }}
   {{- include "lowtide.add" (list $object.metadata (dict "annotations" $values.cleaner.serviceAccountAnnotations)) }}
-{{- else if eq $kind "ConfigMap" }}
+{{- else if and (eq $kind "ConfigMap") $object.data }}
   {{- $_ := set $object "data" (merge (dict "config.yaml" (include "lowtide.config" $root)) $values.profileFiles) }}
 {{- else if eq $kind "Deployment" }}
   {{- $template := $object.spec.template }}
-  {{- $_ := set $object.spec "replicas" $values.webhook.replicas }}
-  {{- /* The webhook reads its config only when it starts. */}}
+  {{- $own := get $values (trimPrefix "lowtide-" $name) }}
+  {{- $_ := set $object.spec "replicas" $own.replicas }}
+  {{- /* It reads its config only when it starts. */}}
   {{- $_ := set $template.metadata.annotations "lowtide.dev/config" (include "lowtide.config" $root) }}
-  {{- include "lowtide.add" (list $template.spec (pick $values.webhook "nodeSelector")) }}
-  {{- include "lowtide.pod" (list $root $template.spec $values.webhook.resources) }}
+  {{- include "lowtide.add" (list $template.spec (pick $own "nodeSelector")) }}
+  {{- include "lowtide.pod" (list $root $template.spec $own.resources) }}
+{{- else if eq $kind "PodTemplate" }}
+  {{- include "lowtide.pod" (list $root $object.template.spec $values.datasets.jobResources) }}
+  {{- include "lowtide.access" (list $object.template.spec $values.datasets.access) }}
 {{- else if eq $kind "CronJob" }}
   {{- $pod := $object.spec.jobTemplate.spec.template.spec }}
   {{- $_ := set $object.spec "suspend" (not $values.schedule) }}

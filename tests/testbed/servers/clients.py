@@ -2,6 +2,8 @@
 
 import json
 import os
+import tempfile
+from pathlib import Path
 
 from testbed.builders import images
 from testbed.servers.processes import run
@@ -14,7 +16,7 @@ class Clients:
     """They reach only the registry: cosign signs with a key of its own, and has no transparency log."""
 
     def __init__(self, registry, folder):
-        self._registry, self._folder = registry, folder
+        self.registry, self._folder = registry, folder
         folder.mkdir()
         self._run("cosign", "generate-key-pair")
 
@@ -26,7 +28,7 @@ class Clients:
         return self._run("skopeo", "--insecure-policy", *args).stdout
 
     def at(self, image):
-        return f"{self._registry.host}/{image}"
+        return f"{self.registry.host}/{image}"
 
     def build(self, image, *mutations):
         """With a layer of its own. Returns `repo@digest`."""
@@ -79,7 +81,13 @@ class Clients:
         self._run("oras", "pull", "--plain-http", "--output=attached", self.at(artifact))
         assert (self._folder / "attached/sbom.txt").read_text() == f"The parts of {pinned}"
 
+    def pull_files(self, artifact):
+        """By oras. Returns each file's content, by its name."""
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
+            self._run("oras", "pull", "--plain-http", f"--output={folder}", self.at(artifact))
+            return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
     def assert_gone(self, pinned, artifact):
-        images.assert_gone(self._registry, pinned, artifact)
+        images.assert_gone(self.registry, pinned, artifact)
         repository, hashes = images.split(pinned)[0], [each.partition(":")[2] for each in (pinned, artifact)]
-        assert not [tag for tag in self._registry.tags(repository) if any(each in tag for each in hashes)]
+        assert not [tag for tag in self.registry.tags(repository) if any(each in tag for each in hashes)]

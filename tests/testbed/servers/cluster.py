@@ -21,7 +21,7 @@ _RESET_KINDS = (
     *("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "ServiceAccount", "ConfigMap", "Secret"),
     *("Pod", "PodTemplate", "ReplicationController", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
     *("ControllerRevision", "Job", "CronJob", "Service", "EndpointSlice", "PersistentVolumeClaim", "Lease", "Event"),
-    "PodDisruptionBudget",
+    *("PodDisruptionBudget", "Node"),
 )
 # Memory is cheaper here than the time of Go's collector.
 _GO = {"GOGC": 400}

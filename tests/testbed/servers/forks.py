@@ -8,9 +8,14 @@ import sys
 from lowtide_cleaner import cli
 
 FORKS = multiprocessing.get_context("forkserver")
-_COMMANDS = "init gc explain delete kits verify undo window operate uninstall wiring"
+_COMMANDS = "init gc explain delete kits verify undo window operate uninstall wiring transfer"
 FORKS.set_forkserver_preload(
-    ["pytest", "lowtide_cleaner.storage.s3", *(f"{cli.__name__}.{name}" for name in _COMMANDS.split())]
+    [
+        "pytest",
+        "lowtide_cleaner.storage.s3",
+        "lowtide_webhook.datasets.cli",
+        *(f"{cli.__name__}.{name}" for name in _COMMANDS.split()),
+    ]
 )
 
 
@@ -23,12 +28,12 @@ def isolate(env, folder):
 
 
 class Fork:
-    """As much of `subprocess.Popen` as `Process` uses."""
+    """As much of `subprocess.Popen` as `Process` uses. `main` takes the place of the CLI's."""
 
-    def __init__(self, command, env, folder, input):
+    def __init__(self, command, env, folder, input, main=None):
         (folder / "stdin").write_text(input)
         ours, theirs = FORKS.Pipe()
-        self._process = FORKS.Process(target=_main, args=(command, env, folder, theirs))
+        self._process = FORKS.Process(target=_main, args=(command, env, folder, theirs, main))
         self._process.start()
         theirs.close()
         with ours:
@@ -48,11 +53,11 @@ class Fork:
         return self.poll()
 
 
-def _main(command, env, folder, pipe):
+def _main(command, env, folder, pipe, main):
     os.setsid()
     isolate(env, folder)
     with pipe:
         pipe.send(os.getpid())
     with (folder / "stdin").open() as sys.stdin:
         sys.argv = command
-        cli.main(prog_name="lowtide")
+        main() if main else cli.main(prog_name="lowtide")

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class LoopbackServer:
     """Serves in a thread while it is entered. Its handler finds it as `self.server.owner`."""
 
-    def __init__(self, handler, tls=None):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    def __init__(self, handler, tls=None, host="127.0.0.1"):
+        self._server = ThreadingHTTPServer((host, 0), handler)
         self._server.socket.listen(128)
         self._server.owner = self
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
+        self.url = f"http{'s' if tls else ''}://{host}:{self._server.server_port}"
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)

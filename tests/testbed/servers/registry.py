@@ -32,13 +32,15 @@ class Registry:
     Their own files go beside the root, never in it. `tls` is True, or a CA, a certificate and its key.
     """
 
-    def __init__(self, root, cache=False, readonly=False, tls=False, auth=None, delete=True, bucket=None):
+    def __init__(
+        self, root, cache=False, readonly=False, tls=False, auth=None, delete=True, bucket=None, ip="127.0.0.1"
+    ):
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
         self.storage = {"s3": bucket.config} if bucket else {"filesystem": {"rootdirectory": str(self.root)}}
         self.bucket, self.cache, self.readonly, self.delete = bucket, cache, readonly, delete
         port = free_port()
-        self.host = f"127.0.0.1:{port}"
+        self.host = f"{ip}:{port}"
         self.url = f"{'https' if tls else 'http'}://{self.host}"
         self.folder = self.root.with_name(f"{self.root.name}-server-{port}")
         self.folder.mkdir(exist_ok=True)

@@ -8,7 +8,8 @@ from lowtide.kube import Kube, ignoring
 from lowtide.workload import Workload
 from lowtide_cleaner.cluster.barrier.rollout import POLL_SECONDS, Rollout
 from lowtide_cleaner.gc.preflight import check_reachable
-from lowtide_cleaner.registry.client import Down, Registry
+from lowtide_cleaner.registry.client import Registry
+from lowtide_cleaner.registry.http import Down
 from lowtide_cleaner.storage import Guard
 
 log = logging.getLogger(__name__)

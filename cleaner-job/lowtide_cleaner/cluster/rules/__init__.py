@@ -40,8 +40,8 @@ class PolicyRules(RuleSource):
 
     def rules(self, snapshot: Snapshot) -> Rules:
         self._policies = policies = self._valid(Policies(self._cluster, self._previewed))
-        self._usage.is_managed = lambda name: self._usage.has_profile(name) or policies.cover(name)
-        self._ownership = Ownership(self._cluster.profiles, snapshot.usage)
+        self._ownership = ownership = Ownership(self._cluster.profiles, snapshot.usage)
+        self._usage.is_managed = lambda name: ownership.manages(name) or policies.cover(name)
         self._evaluator = self._evaluator_for(snapshot)
         self.retention = self._evaluator.evaluate(self._ownership.judge)
         # Some slips show only against what is stored.
@@ -60,7 +60,7 @@ class PolicyRules(RuleSource):
         inventory = planned.inventory
         if not any(keepers.uses_in(inventory, planned.usage, self._usage.is_managed)):
             return {}
-        judge = self._evaluator.evaluate_if_unused(Ownership(self._cluster.profiles, Usage()).judge).judge
+        judge = self._evaluator.evaluate_if_unused(self._ownership.judge).judge
         stat_blobs = partial(self._storage.stat_blobs, inventory=Inventory())
         if_unused = make_plan(inventory, Usage(), Rules(judge, planned.rules.cutoff), stat_blobs)
         return keepers.bytes_by_kind(inventory, planned.usage, if_unused)

@@ -26,7 +26,7 @@ class ClusterUsage(UsageSource):
     ) -> None:
         self._cluster, self._storage, self._accepted = cluster, storage, accepted
         self._writers = Writers(cluster.profiles) if follows else None
-        self.has_profile = Ownership(cluster.profiles, Usage()).manages
+        self._is_platforms = Ownership(cluster.profiles, Usage()).manages
         self._reader: Reader | None = None
 
     @cached_property
@@ -52,11 +52,11 @@ class ClusterUsage(UsageSource):
         return self._reader.usage()
 
     def doubt(self, repositories: Sequence[str]) -> Refused | None:
-        """In a profile's repositories the platform's own kinds decide, so others need not be readable."""
+        """In a platform's repositories its own kinds decide, so others need not be readable. Not so in a Dataset's."""
         if not repositories:
             return None
         missing = self.identity.missing_kinds(self._served(), self._cluster.profiles, repositories)
-        return missing or (None if all(map(self.has_profile, repositories)) else self.unread())
+        return missing or (None if all(map(self._is_platforms, repositories)) else self.unread())
 
     def unread(self) -> Refused | None:
         """Names the kinds that could not be read."""

@@ -18,7 +18,7 @@ from lowtide_cleaner.cluster.usage.sources import Source, connect, ignored_by, r
 from lowtide_cleaner.cluster.usage.unread import Unread
 from lowtide_cleaner.cluster.usage.writers import Writers
 from lowtide_cleaner.model.inventory import Inventory
-from lowtide_cleaner.planning.ownership import add_owner, spent_references
+from lowtide_cleaner.planning.ownership import add_owner, add_released, searched_part, spent_references
 from lowtide_cleaner.planning.references import References
 from lowtide_cleaner.planning.references.packed import LIMITS
 from lowtide_cleaner.planning.references.stored import Tags
@@ -86,6 +86,8 @@ class Reader:
             for name, kube in self._kubes.items()
             for source in sources
         ]
+        kinds = [kind for source in sources for kind in (*source.kinds, *source.unconfigured)]
+        self._records = {kind.owns.released_in: kind for kind in kinds if kind.owns and kind.owns.released_in}
         self._unread: dict[tuple[str, str], Unread] = {}
         self._usage, self._changing = Usage(), threading.Lock()
         # A copy, as a run drops its listing midway.
@@ -218,12 +220,21 @@ class Reader:
         source, uid, version = feed.source, meta.get("uid"), meta.get("resourceVersion")
         if source.resource == CONFIG_MAPS and _is_own_config(obj):
             return
+        is_at_home = not feed.cluster and meta.get("namespace") == feed.kube.namespace
         with self._changing:
             if uid and version and feed.exhausted.get(uid) == version:
                 return
+            if source.resource == CONFIG_MAPS and meta["name"] in self._records:
+                # It names what is to go.
+                if is_at_home:
+                    add_released(self._usage, self._records[meta["name"]], obj)
+                return
             spent = _source_of_import(obj) if source.resource == CLAIMS else spent_references(source.kinds, obj)
-            whole = self._references.add_object(source.resource.kind, _without_own_arguments(obj), spent, feed.cluster)
+            searched = searched_part(source.kinds, _without_own_arguments(obj))
+            whole = self._references.add_object(source.resource.kind, searched, spent, feed.cluster)
             for kind in (*source.kinds, *source.unconfigured):
+                if kind.owns and kind.owns.released_in and not is_at_home:
+                    continue
                 if not feed.cluster:
                     add_owner(self._usage, kind, obj)
                 elif kind.owns:

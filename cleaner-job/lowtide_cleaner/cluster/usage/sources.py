@@ -8,7 +8,7 @@ from lowtide.errors import ConfigError, Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.kube import ApiError, Kube
 from lowtide.profiles import Kind, Profile, builtin_names, load_profiles
-from lowtide.resources import CLEANUP_RUNS, CORE_WORKLOADS, POLICIES, Resource
+from lowtide.resources import CLEANUP_KINDS, CORE_WORKLOADS, DATA_POLICIES, Resource
 from lowtide_cleaner.cluster.discovery import Discovery
 
 IGNORED_KINDS = (
@@ -20,7 +20,7 @@ IGNORED_KINDS = (
     # Scanners name every image that they have seen.
     *("*.aquasecurity.github.io", "*.wgpolicyk8s.io", "*.openreports.io", "*.secscan.quay.redhat.com"),
     *("*.spdx.softwarecomposition.kubescape.io", "*reports.kyverno.io"),
-    *map(str, (CLEANUP_RUNS, POLICIES)),
+    *map(str, (*CLEANUP_KINDS, DATA_POLICIES)),
 )
 
 

@@ -102,6 +102,15 @@ class Node(Cluster):
         for container in self.api.get(pod)["status"]["containerStatuses"]:
             self._ctr("tasks", "kill", "--all", "--signal=SIGKILL", container["containerID"].partition("://")[2])
 
+    def evict_image(self, repository):
+        """As the kubelet does when its disk fills: under all its names, one of which is its ID."""
+        rows = [line.split() for line in self._ctr("images", "ls").stdout.splitlines()[1:]]
+        digests = {row[2] for row in rows if row[0].startswith(repository)}
+        self._ctr("images", "rm", "--sync", *(row[0] for row in rows if row[2] in digests))
+
+    def holds_image(self, name):
+        return name in self._ctr("images", "ls", "--quiet").stdout.split()
+
     def pull_over_http(self, host):
         self._write(f"registries/{host}/hosts.toml", f'server = "http://{host}"\n[host."http://{host}"]\n')
 

@@ -37,7 +37,7 @@ class Shop:
         }
 
     def publish(self, version):
-        layer = _sleep_layer()
+        layer = sleep_layer()
         for reference in self.images(version).values():
             images.push(self._registry, reference, images.image(reference, base=[layer]))
         chart = self._folder / self.name
@@ -76,7 +76,7 @@ class Shop:
         ]
 
 
-def _sleep_layer():
+def sleep_layer():
     root, packed = container_images.base_root(), io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name in _FILES:

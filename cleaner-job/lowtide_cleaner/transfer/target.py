@@ -1,0 +1,90 @@
+"""The repository that a source lands in, which takes a blob from the registry's others where it can."""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from lowtide.errors import LowtideError, Refused
+from lowtide.image_names import is_repository
+from lowtide.units import format_bytes
+from lowtide_cleaner.registry.client import Client
+from lowtide_cleaner.registry.repository import Document, Repository
+
+log = logging.getLogger(__name__)
+
+# The API can't say where a blob is, so repositories are asked one by one. That must cost less than sending it.
+_FEWEST_ASKED, _BYTES_FOR_EACH_MORE = 20, 1 << 20
+_CATALOG_PAGES = ("n=500&last=datasets", "n=500")
+
+
+class Target(Repository):
+    """`origin` is the source's name upstream, under which the registry may have it too."""
+
+    def __init__(self, client: Client, name: str, origin: str) -> None:
+        super().__init__(client, name)
+        self._origin, self._others, self._listing = origin, list[str](), threading.Lock()
+        # The digests and tags that were found missing, and those of them that are there now.
+        self.missing: set[str] = set()
+        self.added: set[str] = set()
+
+    def find(self, digest: str, size: int) -> bool:
+        """Whether the blob is here, if need be by a mount."""
+        if self.has(digest):
+            return True
+        self.missing.add(digest)
+        for other in self._likeliest()[: _FEWEST_ASKED + size // _BYTES_FOR_EACH_MORE]:
+            with suppress(Refused):
+                if self.client.has_blob(other, digest):
+                    self.mount(digest, other)
+                    if self.has(digest):
+                        log.info("Mounted %s from %s", digest, other)
+                        self.added.add(digest)
+                        return True
+        return False
+
+    def add(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
+        if self.find(digest, size):
+            return
+        self.upload(chunks, lambda: digest)
+        self.confirm(digest)
+        log.info("Copied %s (%s)", digest, format_bytes(size))
+
+    def confirm(self, digest: str) -> None:
+        """The registry takes an upload, and keeps what it has under that digest, even if that is cut short."""
+        if not self.has(digest):
+            raise LowtideError(f"The registry took the blob {digest}, but does not serve it. Run `lowtide verify`.")
+        self.added.add(digest)
+
+    def point(self, tag: str, document: Document) -> None:
+        """Nothing is written if the tag is right, as that would count as a push."""
+        try:
+            is_right = self.resolve(tag) == document.digest
+        except Refused:
+            is_right = False
+        if not is_right:
+            self.missing.add(tag)
+            self.put_manifest(document, tag)
+            self.added.add(tag)
+
+    def _likeliest(self) -> list[str]:
+        with self._listing:
+            if not self._others:
+                ends = {name.rpartition("/")[2] for name in (self.name, self._origin)}
+                folders = (self.name.rpartition("/")[0] + "/", "datasets/")
+
+                def rank(name: str) -> tuple[bool, ...]:
+                    return name.rpartition("/")[2] in ends, *map(name.startswith, folders)
+
+                others = sorted(self._catalog() - {self.name, self._origin}, key=rank, reverse=True)
+                self._others = [self._origin, *others]
+            return [name for name in self._others if name != self.name]
+
+    def _catalog(self) -> set[str]:
+        """As much as it shows. Without it, more is sent."""
+        found: set[str] = set()
+        for query in _CATALOG_PAGES:
+            with suppress(Refused, ValueError, LookupError, TypeError):
+                found.update(json.loads(self.client.read("", f"_catalog?{query}", 1 << 20).data)["repositories"])
+        return set(filter(is_repository, found))

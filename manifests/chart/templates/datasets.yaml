@@ -1,0 +1,3 @@
+{{- if .Values.datasets.enabled }}
+{{- include "lowtide.objects" (list . "datasets") }}
+{{- end }}

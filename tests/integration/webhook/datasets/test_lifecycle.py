@@ -1,0 +1,205 @@
+"""Datasets from their creation to the run that frees them, with the real controller, Jobs and cleaner."""
+
+import json
+import re
+import shutil
+
+import pytest
+import urllib3
+
+from testbed import PROJECT
+from testbed.builders import images, objects
+from testbed.builders.custom_kinds import install_crd
+from testbed.builders.datasets import data_policy, dataset, file_source, image_source, problem, secret, source_status
+from testbed.servers.processes import run, wait_for
+from testbed.servers.product import Webhook
+from testbed.servers.registry import BACK_ENDS, PASSWORD
+from testbed.servers.tools import tool
+
+ONE, TWO = images.multi_arch("one"), images.image("two")
+WEB, MODEL = "datasets/ml/web:1", "datasets/ml/model:latest"
+
+
+def reasons(api):
+    return {event["reason"] for event in api.list("Event", "lowtide")}
+
+
+def ask_for_refresh(api, obj, value="now"):
+    api.patch(obj, {"metadata": {"annotations": {"lowtide.dev/refresh": value}}})
+
+
+def clean(lowtide):
+    return lowtide("gc", "auto-cleanup", "-o", "json").expect(0).json
+
+
+def delete(api, obj):
+    api.delete(obj)
+    wait_for(lambda: not api.find(obj), "the finalizer to go", 90)
+
+
+@pytest.mark.parametrize("registry", BACK_ENDS, indirect=True)
+def test_runs_keep_what_a_dataset_has_and_free_what_it_lets_go(
+    cluster, api, registry, upstream, files, lowtide, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    images.push(upstream, f"web:{images.referrer_tag(ONE, '.sig')}", images.image("signature"))
+    foreign = [images.push(registry, f"datasets/{name}:v1", images.image(name)) for name in ("mine/set", "ml/other")]
+    theirs = registry.stored_blobs()
+    start_controller()
+    sources = [image_source("web", upstream, "web:1"), file_source("model", files.serve("/m.bin", b"model"), b"model")]
+    stored = wait(obj := api.create(dataset("ml", *sources)))
+
+    entry = source_status(stored, "web")
+    assert (entry["image"], entry["digest"], entry["state"]) == (f"{registry.host}/{WEB}", ONE.digest, "Ready")
+    assert re.search(r"ml +Ready +Ready +2/2 +\d", cluster.kubectl("get", "datasets", "-A").stdout)
+    assert clean(lowtide)["removed"] == []
+    assert "used by Dataset lowtide/ml (status.sources[0].image)" in lowtide("why", WEB).expect(0).stdout
+    assert lowtide("verify").expect(0) and lowtide("delete", WEB, "--yes").expect(3)
+
+    # The tag moves, and the old version goes with its signature.
+    images.push(upstream, "web:1", TWO)
+    ask_for_refresh(api, obj)
+    wait(obj, condition=lambda found: source_status(found, "web")["digest"] == TWO.digest)
+    clean(lowtide)
+    images.assert_gone(registry, f"datasets/ml/web@{ONE.digest}", f"datasets/ml/web:{images.referrer_tag(ONE, '.sig')}")
+    images.assert_pulls(registry, WEB, MODEL, fast=True)
+
+    wait(api.patch(obj, {"spec": {"sources": sources[:1]}}))
+    assert "its owner no longer needs it (Dataset lowtide/ml)" in lowtide("why", MODEL).expect(0).stdout
+    user = api.create(objects.deployment("web", f"{registry.host}/{WEB}"))
+    delete(api, obj)
+    clean(lowtide)
+    images.assert_gone(registry, MODEL)
+    images.assert_pulls(registry, WEB, fast=True)
+
+    api.delete(user)
+    clean(lowtide)
+    assert registry.stored_blobs() == theirs
+    images.assert_pulls(registry, *foreign, fast=True)
+    assert not api.list("Job") and not api.list("Pod")
+    assert {"Copied", "Ready"} <= reasons(api)
+
+
+def test_a_half_restored_cluster_costs_a_dataset_nothing(api, registry, upstream, lowtide, start_controller, wait):
+    images.push(upstream, "web:1", ONE)
+    controller, wanted = start_controller(), dataset("ml", image_source("web", upstream, "web:1"))
+    # It was deleted once, and then made again.
+    delete(api, wait(api.create(wanted)))
+    wait(api.create(wanted))
+    controller.process.kill()
+    api.delete(api.patch(wanted, {"metadata": {"finalizers": None}}))
+    assert clean(lowtide)["removed"] == []
+    # A backup brings it back without its status. Another install's namesake has no say here.
+    api.create(wanted)
+    api.create(wanted.with_(metadata={"namespace": "other"}, status={"purged": True, "observedGeneration": 1}))
+    assert clean(lowtide)["removed"] == []
+    images.assert_pulls(registry, WEB, fast=True)
+
+
+def test_a_kind_that_cannot_be_read_may_use_what_was_let_go(cluster, api, upstream, lowtide, start_controller, wait):
+    images.push(upstream, "web:1", ONE)
+    start_controller()
+    delete(api, wait(api.create(dataset("ml", image_source("web", upstream, "web:1")))))
+    install_crd(cluster, "serving.example.com/v1", "Model")
+    assert lowtide("gc", "auto-cleanup", "-o", "json").expect(3).json["reason"] == "ClusterUnreadable"
+
+
+def test_a_policy_refreshes_and_verifies_and_a_failure_leaves_the_last_version(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    controller = start_controller()
+    policies = [api.create(data_policy("hot", {"tier": "hot"}, 10, refresh="1s")), api.create(data_policy("all", {}))]
+    obj = api.create(dataset("ml", image_source("web", upstream, "web:1"), verify="2s").labelled({"tier": "hot"}))
+    lifecycle = wait(obj)["status"]["lifecycle"]
+    assert lifecycle.items() >= {"policy": "hot", "refresh": "1s", "verify": "2s", "ttl": "never"}.items()
+    for policy, governed in zip(policies, (1, 0), strict=True):
+        wanted = {"observedGeneration": 1, "state": "Active", "matched": 1, "governed": governed}
+        api.wait(policy, lambda found, wanted=wanted: found.get("status") == wanted, "its counts")
+
+    images.push(upstream, "web:1", TWO)
+    wait(obj, condition=lambda found: source_status(found, "web")["digest"] == TWO.digest)
+    upstream.stop()
+    stored = wait(obj, "Degraded", lambda found: source_status(found, "web")["failures"] >= 2)
+    assert objects.is_ready(stored) and source_status(stored, "web")["state"] == "Stale"
+    assert "Cannot reach" in problem(stored) and "Cannot reach" in lowtide("status").expect(0).stdout
+    images.assert_pulls(registry, WEB, fast=True)
+    page = urllib3.request("GET", controller.metrics_url, timeout=10).data.decode()
+    assert "lowtide_datasets_failing 1.0" in page and 'lowtide_datasets{phase="Degraded"} 1.0' in page
+    run(tool("promtool"), "check", "metrics", input=page)
+    documented, rules = (
+        (PROJECT / name).read_text() for name in ("docs/monitoring.md", "manifests/monitoring/rules.yaml")
+    )
+    assert [name for name in re.findall(r"# TYPE (lowtide_\w+)", page) if name not in documented] == []
+    assert [name for name in re.findall(r"lowtide_datasets\w*", rules) if name not in page] == []
+
+    api.delete(policies[0])
+    shutil.rmtree(images.blob_path(registry.root, TWO.layers[0]).parent)
+    assert not objects.is_ready(wait(obj, "Failed"))
+    upstream.start()
+    wait(obj)
+    images.assert_pulls(registry, WEB, fast=True)
+    wait_for(lambda: {"Failing", "Repaired"} <= reasons(api), "the Events")
+
+
+def test_a_ttl_ends_in_purge_or_retain_and_raising_it_undoes_the_run(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    lowtide.config["gc"]["undoWindow"] = "1h"
+    start_controller()
+    found = {}
+    for action in "Purge", "Retain":
+        # As a name from Docker Hub would, this one also fits its own copy.
+        images.push(upstream, f"{action.lower()}:1", images.image(action))
+        source = image_source(action.lower(), upstream, f"{action.lower()}:1")
+        found[action] = wait(api.create(dataset(action.lower(), source, expireAction=action)))
+        api.patch(found[action], {"spec": {"lifecycle": {"ttl": "1s"}}})
+        assert objects.is_ready(wait(found[action], "Expired")) == (action == "Retain")
+    assert len(clean(lowtide)["removed"]) == 1
+    images.assert_gone(registry, "datasets/purge/purge:1")
+
+    upstream.stop()
+    wait(api.patch(found["Purge"], {"spec": {"lifecycle": {"ttl": "1d"}}}), "Failed")
+    clean(lowtide)
+    images.assert_pulls(registry, "datasets/purge/purge:1", "datasets/retain/retain:1", fast=True)
+
+
+@pytest.mark.parametrize("upstream", [{"auth": True}], indirect=True)
+def test_only_a_secret_with_the_label_is_used_and_its_password_shows_nowhere(
+    api, upstream, jobs, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    login = api.create(secret("pull", allowed=False, username="tester", password="wrong-password"))
+    controller = start_controller()
+    obj = api.create(dataset("ml", image_source("web", upstream, "web:1", "pull")))
+    assert "label secret pull lowtide.dev/dataset-source=true" in problem(wait(obj, "Failed")) and not jobs.jobs
+
+    api.patch(login, {"metadata": secret("pull")["metadata"]})
+    failed = wait(obj, "Failed", lambda found: "answered 401" in problem(found))
+    api.patch(login, {"data": secret("pull", password=PASSWORD)["data"]})
+    shown = json.dumps([failed, wait(obj), api.list("Event")]) + jobs.output + controller.output
+    assert "wrong-password" not in shown and PASSWORD not in shown
+
+
+@pytest.mark.parametrize("with_webhook", [True, False], ids=["webhook", "no-webhook"])
+def test_a_run_waits_for_a_copy_and_postpones_the_next(
+    request, cluster, api, upstream, lowtide, config, jobs, start_controller, wait, tmp_path, with_webhook
+):
+    images.push(upstream, "web:1", ONE)
+    images.push_blob(request.getfixturevalue("registry"), "garbage", images.layer("garbage"))
+    if with_webhook:
+        request.addfinalizer(Webhook(cluster, tmp_path / "webhook", **config).__enter__().kill)
+    start_controller()
+    jobs.held = {"copy"}
+    early = wait(api.create(dataset("early", source := image_source("web", upstream, "web:1"))), "Provisioning")
+    wait_for(lambda: api.list("Pod"), "its Pod")
+    cleaner = lowtide.start("gc", "auto-cleanup")
+    cleaner.wait_until(lambda: "Waiting for Pod lowtide/lowtide-copy-early" in cleaner.output, "the run waits")
+
+    late = wait(api.create(dataset("late", source)), "Pending", objects.is_postponed)
+    assert objects.is_annotated(late) == with_webhook and len(api.list("Job")) == 1
+    assert "Dataset" in lowtide("status").expect(0).stdout.partition("POSTPONED")[2]
+    jobs.held = set()
+    cleaner.result().expect(0)
+    for obj in early, late:
+        wait(obj, condition=lambda found: objects.is_ready(found) and not objects.is_annotated(found))

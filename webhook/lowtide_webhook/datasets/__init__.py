@@ -1,0 +1,1 @@
+"""The Dataset controller. `decisions.py` decides, `controller.py` observes and acts, and Jobs move the data."""
