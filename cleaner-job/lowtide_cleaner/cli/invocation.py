@@ -17,18 +17,16 @@ from lowtide import logs, names
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.resources import CRON_JOBS, Object
 from lowtide.units import parse_duration
-from lowtide_cleaner.gc.outcome import Outcome
 from lowtide_cleaner.operate.frames import frame_stdout
 from lowtide_cleaner.operate.steps import State, Step, names_in
-from lowtide_cleaner.report.runs import outcome_json, outcome_text
-from lowtide_cleaner.storage import Storage
-from lowtide_cleaner.storage.filesystem import FilesystemStorage
 
 if TYPE_CHECKING:
     from lowtide.config import Config
     from lowtide.kube import Kube
     from lowtide.profiles import Profile
     from lowtide_cleaner.cluster.cluster import Cluster
+    from lowtide_cleaner.gc.outcome import Outcome
+    from lowtide_cleaner.storage import Storage
 
 log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -102,13 +100,15 @@ class Invocation:
         return Cluster(profiles=self.profiles, config=self.config, kube=self.kube)
 
     @cached_property
-    def storage(self) -> Storage:
+    def storage(self) -> "Storage":
         from lowtide_cleaner.storage.opening import open_storage
 
         return open_storage(self.config.registry.storage, self.config.gc.lease_duration)
 
-    def storage_at(self, root: Path | None, options: str = "--root") -> Storage:
+    def storage_at(self, root: Path | None, options: str = "--root") -> "Storage":
         """`options` are those of the command that stand in for a config."""
+        from lowtide_cleaner.storage.filesystem import FilesystemStorage
+
         if not root and not self.has_config:
             raise click.UsageError(f"Give {options} or --config, or run this in the cluster with `lowtide job -- …`.")
         return FilesystemStorage(root) if root else self.storage
@@ -119,8 +119,10 @@ class Invocation:
         elif shown := text():
             print_result(shown)
 
-    def conclude(self, outcome: Outcome) -> NoReturn:
+    def conclude(self, outcome: "Outcome") -> NoReturn:
         """Reports a run, and exits with its code."""
+        from lowtide_cleaner.report.runs import outcome_json, outcome_text
+
         if outcome.error:
             tell_error(outcome.error)
         if logs.wants_json() and self.output == "text":
@@ -129,7 +131,7 @@ class Invocation:
             self.show(lambda: outcome_json(outcome), lambda: "" if outcome.error else outcome_text(outcome))
         sys.exit(outcome.exit_code)
 
-    def notify(self, outcome: Outcome, where: str) -> None:
+    def notify(self, outcome: "Outcome", where: str) -> None:
         if self.has_config and (url_file := self.config.notify.url_file):
             from lowtide_cleaner.report.notification import notify
 
@@ -150,6 +152,8 @@ class Invocation:
         sys.exit(1 if failed else 0)
 
     def fail(self, error: LowtideError) -> NoReturn:
+        from lowtide_cleaner.gc.outcome import Outcome
+
         outcome = Outcome(error=error)
         tell_error(error)
         self.show(lambda: {"result": outcome.result, "reason": outcome.reason, "message": outcome.message}, str)
@@ -254,7 +258,7 @@ def tell_error(error: LowtideError) -> None:
         click.echo(f"{label}: {logs.printable(str(error))}", err=True)
 
 
-def _log_outcome(outcome: Outcome) -> None:
+def _log_outcome(outcome: "Outcome") -> None:
     for image in outcome.removed:
         log.info("Removed %s (%s, %s bytes): %s", image.name, image.digest, image.bytes, image.reason)
     for damage in outcome.damage:

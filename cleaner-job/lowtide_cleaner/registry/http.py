@@ -19,7 +19,7 @@ from lowtide_cleaner.runtime.parallel import WORKERS
 Headers = Mapping[str, str]
 Body = bytes | Iterable[bytes] | None
 
-CHUNK = 1 << 20
+CHUNK = 1 << 18
 # Between the tries of a transfer that was cut.
 RETRY_PAUSES = (0.2, 1.0, 4.0, 10.0)
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
@@ -156,6 +156,7 @@ class KeptServer(Server):
         return nullcontext(self._pool(urljoin(url, "/")))
 
 
+@cache
 def trusting(ca_file: Path | None, system_too: bool = False) -> ssl.SSLContext:
     """The system's CAs serve for the places that a server redirects to, such as a bucket."""
     try:

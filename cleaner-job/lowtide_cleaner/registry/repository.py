@@ -126,24 +126,27 @@ class Repository:
         if answer.status == 202:
             self._cancel(_upload_path(answer))
 
-    def upload(self, chunks: Callable[[], Iterable[bytes]], digest: Callable[[], str]) -> None:
+    def upload(self, chunks: Callable[[], Iterable[bytes]], digest: Callable[[], str], size: int = 0) -> None:
         """`digest` is asked once all is sent, and may raise. The registry checks it. Each try calls `chunks` anew."""
         for pause in RETRY_PAUSES:
             try:
-                return self._upload(chunks(), digest)
+                return self._upload(chunks(), digest, size)
             except Refused as refusal:
                 if refusal.reason != Reason.REGISTRY_UNREACHABLE:
                     raise
             time.sleep(pause)
-        return self._upload(chunks(), digest)
+        return self._upload(chunks(), digest, size)
 
-    def _upload(self, chunks: Iterable[bytes], digest: Callable[[], str]) -> None:
+    def _upload(self, chunks: Iterable[bytes], digest: Callable[[], str], size: int) -> None:
         write, scope = self.client.write, self._pushing
         path = _upload_path(self._expect(write("POST", scope, f"{self.name}/blobs/uploads/", {}), 202))
+        # With its size known, a blob goes in one request.
+        body, headers = (_exactly(size, chunks), _BYTES | {"Content-Length": str(size)}) if size else (None, _BYTES)
         try:
-            path = _upload_path(self._expect(write("PATCH", scope, path, _BYTES, chunks), 202))
+            if not size:
+                path = _upload_path(self._expect(write("PATCH", scope, path, _BYTES, chunks), 202))
             end = f"{path}{'&' if '?' in path else '?'}{urlencode({'digest': digest()})}"
-            self._expect(write("PUT", scope, end, _BYTES, timeout=_COMMIT_TIMEOUT), 201)
+            self._expect(write("PUT", scope, end, headers, body, timeout=_COMMIT_TIMEOUT, retries=False), 201)
         except LowtideError:
             self._cancel(path)
             raise
@@ -173,6 +176,17 @@ class Repository:
 
 def sha256(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def _exactly(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Otherwise the registry would wait for the rest, or take what is over for the next request."""
+    left = size
+    for chunk in chunks:
+        if (left := left - len(chunk)) < 0:
+            break
+        yield chunk
+    if left:
+        raise LowtideError(f"A blob upstream does not have the size that its manifest states, {size:,} bytes.")
 
 
 def _upload_path(answer: Answer) -> str:

@@ -47,7 +47,7 @@ class Target(Repository):
     def add(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
         if self.find(digest, size):
             return
-        self.upload(chunks, lambda: digest)
+        self.upload(chunks, lambda: digest, size)
         self.confirm(digest)
         log.info("Copied %s (%s)", digest, format_bytes(size))
 

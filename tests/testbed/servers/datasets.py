@@ -88,7 +88,7 @@ def _die_after_a_write():
             return request(self, method, path, *args, **options)
         with one_at_a_time:
             request(self, method, path, *args, **options)
-            os.kill(os.getpid(), signal.SIGKILL)
+            return os.kill(os.getpid(), signal.SIGKILL)
 
     Kube.request = last_request
     cli.main()

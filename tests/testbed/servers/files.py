@@ -48,7 +48,7 @@ class Front(_Server):
         self._registry, self.received, self.upload_cuts = registry, 0, 0
 
     def answer(self, request):
-        if request.command == "PATCH" and self.upload_cuts:
+        if request.body and "/blobs/" in request.path and self.upload_cuts:
             self.upload_cuts -= 1
             raise ConnectionResetError
         self.received += len(request.body) if "/blobs/" in request.path else 0
