@@ -54,8 +54,10 @@ datasets:
   replicas: 1
   resources: {}
   nodeSelector: {}
-  # For its Jobs: their resources, and how they reach the registry, with the keys of `access` above.
+  # For its Jobs. The variables may name a proxy.
   jobResources: {}
+  jobEnv: []
+  # How they reach the registry, with the keys of `access` above.
   access: {}
 uninstall:
   # Whether `helm uninstall` runs the Job that removes Lowtide's traces, and with the last install the CRDs.

@@ -175,6 +175,8 @@ def init(
     target, settings_file = Folder(folder), helm.VALUES if for_helm else overlay.CONFIG
     settings = target.settings(settings_file)
     earlier = (settings.get("config") or {}) if for_helm else settings
+    if for_helm and (settings.get("datasets") or {}).get("enabled"):
+        options = replace(options, datasets=True)
     validate(Config, earlier, str(folder / settings_file))
     context = context or invocation.context
 

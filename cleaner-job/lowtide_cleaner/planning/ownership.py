@@ -52,8 +52,8 @@ def _only(value: Any, paths: list[list[str]]) -> Any:
         return [_only(each, paths) for each in value]
     if not all(paths) or not isinstance(value, dict):
         return value
-    below = {key: [rest for first, *rest in paths if first == key] for key in value}
-    return {key: _only(value[key], rest) for key, rest in below.items() if rest}
+    keys = dict.fromkeys(path[0] for path in paths if path[0] in value)
+    return {key: _only(value[key], [rest for first, *rest in paths if first == key]) for key in keys}
 
 
 def spent_references(kinds: Sequence[Kind], obj: Object) -> list[str]:
@@ -85,7 +85,9 @@ class Ownership:
             glob_matcher(glob for each in profiles if each.needs_release == needs for glob in each.repositories)
             for needs in (False, True)
         )
-        self._kinds = [(kind.kind, kind.owns) for profile in profiles for kind in profile.kinds if kind.owns]
+        # Those whose repositories' names alone imply an owner.
+        by_name = (profile for profile in profiles if not profile.needs_release)
+        self._kinds = [(kind.kind, kind.owns) for profile in by_name for kind in profile.kinds if kind.owns]
         self._profiles = [(profile.name, glob_matcher(profile.repositories)) for profile in profiles]
         self._owners = usage.owners
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from lowtide import documents
 from lowtide.config import RegistryConfig
 from lowtide.datasets.sources import Source
@@ -10,7 +12,7 @@ from lowtide.datasets.tasks import SOURCE_SECRET, Copy, Result
 from lowtide.errors import LowtideError
 from lowtide_cleaner.registry.client import Client, open_writer
 from lowtide_cleaner.registry.repository import Repository
-from lowtide_cleaner.transfer.files import copy_file
+from lowtide_cleaner.transfer.files import Mismatch, copy_file
 from lowtide_cleaner.transfer.images import ImageCopy
 from lowtide_cleaner.transfer.secrets import Secret
 from lowtide_cleaner.transfer.target import Target
@@ -27,14 +29,12 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
         try:
             result.served = (_copy_image if source.image else copy_file)(source, secret, target, task.served, follow)
         except LowtideError as error:
+            result.costly = isinstance(error, Mismatch)
             result.damaged = not follow and bool(target.missing - target.added)
             result.error = " ".join(dict.fromkeys(filter(None, [result.error, str(error)])))
         else:
-            if task.served and (task.served.digest, task.served.attachments) == (
-                result.served.digest,
-                result.served.attachments,
-            ):
-                result.repaired = len(target.added)
+            is_same = replace(result.served, validator="") == (task.served and replace(task.served, validator=""))
+            result.repaired = len(target.added) if is_same else 0
             break
     return result
 

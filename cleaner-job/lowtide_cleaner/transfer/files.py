@@ -27,6 +27,10 @@ _LONGEST_VALIDATOR = 200
 _LIKELY_BYTES = 100 << 20
 
 
+class Mismatch(LowtideError):
+    pass
+
+
 class _Download:
     """Each call of `chunks` starts anew. Once they have all been read, the attributes describe the file."""
 
@@ -95,7 +99,7 @@ def copy_file(source: Source, secret: Secret, target: Target, served: Served | N
     def checked() -> str:
         if wanted and download.sha256 != wanted:
             fix = "Correct the URL or the sha256" if source.sha256 else "It has changed, so refresh the Dataset"
-            raise LowtideError(f"{download} has the sha256 {download.sha256}, not {wanted}. {fix}.")
+            raise Mismatch(f"{download} has the sha256 {download.sha256}, not {wanted}. {fix}.")
         return f"sha256:{download.sha256}"
 
     size = None

@@ -39,6 +39,7 @@ spec:
           type: object
           # Here and below: a mistyped `matchLabels` that was pruned would select every Dataset. Kept, it is refused by
           # the webhook, or else by the controller.
+          # Some fields are nullable for the same reason.
           x-kubernetes-preserve-unknown-fields: true
           required: [spec]
           properties:
@@ -100,6 +101,7 @@ spec:
                     expireAction:
                       description: Purge (the default) lets the data go. Retain keeps it as it is.
                       type: string
+                      nullable: true
                       enum: [Purge, Retain]
             status:
               type: object

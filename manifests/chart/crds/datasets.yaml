@@ -39,6 +39,7 @@ spec:
           type: object
           # Here and below: a mistyped `sha256` or `expireAction` that was pruned would leave a valid Dataset that
           # protects less. Kept, it is refused by the webhook, or else by the controller.
+          # Some fields are nullable for the same reason.
           x-kubernetes-preserve-unknown-fields: true
           required: [spec]
           properties:
@@ -72,7 +73,7 @@ spec:
                       image: {type: string, maxLength: 512, description: As a Pod would name it.}
                       plainHTTP: {type: boolean, description: Whether the image's registry has no TLS.}
                       url: {type: string, maxLength: 8192, description: "A file, by HTTP or HTTPS."}
-                      sha256: {type: string, maxLength: 100, description: What the file must have.}
+                      sha256: {type: string, nullable: true, maxLength: 100, description: What the file must have.}
                       secretRef:
                         description: A Secret with the label lowtide.dev/dataset-source=true.
                         type: object
@@ -86,11 +87,13 @@ spec:
                   properties:
                     nodes:
                       description: Has nodes pull its images.
+                      nullable: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
                         selector:
                           description: Without it, all nodes.
+                          nullable: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           properties:
@@ -115,6 +118,7 @@ spec:
                           minimum: 1
                     dragonfly:
                       description: Has Dragonfly preheat its images and files.
+                      nullable: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       properties:
@@ -152,6 +156,7 @@ spec:
                     expireAction:
                       description: Purge (the default) lets the data go. Retain keeps it as it is.
                       type: string
+                      nullable: true
                       enum: [Purge, Retain]
             status:
               type: object

@@ -84,6 +84,7 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
 {{- else if eq $kind "PodTemplate" }}
   {{- include "lowtide.pod" (list $root $object.template.spec $values.datasets.jobResources) }}
   {{- include "lowtide.access" (list $object.template.spec $values.datasets.access) }}
+  {{- include "lowtide.access" (list $object.template.spec (dict "env" $values.datasets.jobEnv)) }}
 {{- else if eq $kind "CronJob" }}
   {{- $pod := $object.spec.jobTemplate.spec.template.spec }}
   {{- $_ := set $object.spec "suspend" (not $values.schedule) }}

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -149,23 +149,37 @@ def dataset_of(obj: Object) -> DatasetSpec:
     source = DATASETS.describe(obj)
     if len(obj["metadata"].get("name", "")) > _LONGEST_NAME:
         raise ConfigError(f"{source}: metadata.name must have at most {_LONGEST_NAME} characters.")
-    return documents.validate(_Dataset, _stated(obj), source).spec
+    return documents.validate(_Dataset, _stated(obj, source), source).spec
 
 
 def policy_of(obj: Object) -> PolicySpec:
     """Raises a ConfigError that names the field."""
-    source, stated = DATA_POLICIES.describe(obj), _stated(obj)
-    with suppress(LookupError, TypeError, ValueError, AttributeError, RecursionError):
-        # kubectl sends a blank field as one to remove, and the policy would then select more.
-        selector = json.loads(obj["metadata"]["annotations"][LAST_APPLIED])["spec"]["selector"]
-        if None in (*selector.values(), *(selector.get("matchLabels") or {}).values()):
-            raise ConfigError(f"{source}: spec.selector has a key without a value. Give it one, or take the line out.")
-    return documents.validate(_Policy, stated, source).spec
+    source = DATA_POLICIES.describe(obj)
+    return documents.validate(_Policy, _stated(obj, source), source).spec
 
 
-def _stated(obj: Object) -> dict[str, Any]:
+def _stated(obj: Object, source: str) -> dict[str, Any]:
     """A field that belongs in `spec` may stand beside it, by a slip in indenting."""
+    applied = None
+    # kubectl sends a blank field as one to remove, so only its copy of the file shows that.
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        applied = json.loads(obj["metadata"]["annotations"][LAST_APPLIED])["spec"]
+    for written in obj.get("spec"), applied:
+        if blank := next(_blanks(written, obj.get("spec"), "spec"), None):
+            raise ConfigError(f"{source}: {blank[:200]} has no value. Give it one, or take the line out.")
     return {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")}
+
+
+def _blanks(written: Any, stored: Any, path: str) -> Iterator[str]:
+    """A blank `sha256:` or `matchLabels:` must not read as "any", nor a blank `nodes:` as "none"."""
+    if isinstance(written, list) and isinstance(stored, list):
+        for index, pair in enumerate(zip(written, stored, strict=False)):
+            yield from _blanks(*pair, f"{path}[{index}]")
+    elif isinstance(written, dict) and isinstance(stored, dict):
+        for key, value in written.items():
+            if value is None and stored.get(key) is None and key not in ("lifecycle", "distribution"):
+                yield f"{path}.{key}"
+            yield from _blanks(value, stored.get(key), f"{path}.{key}")
 
 
 class Policy(NamedTuple):

@@ -40,6 +40,8 @@ Task = Copy | Preheat | Purge
 
 class Result(Record, kw_only=True):
     error: str = ""
+    # Whether the error showed only after a whole download, and will likely do so again.
+    costly: bool = False
     # Of a copy. After an error too, if the last good version was found whole.
     served: Served | None = None
     followed: bool = False

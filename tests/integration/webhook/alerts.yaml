@@ -10,6 +10,9 @@ tests:
       - {series: lowtide_storage_used_bytes, values: 84x60}
       - {series: lowtide_storage_available_bytes, values: 16x60}
       - {series: lowtide_certificate_expiry_timestamp_seconds, values: 2600000x60}
+      - {series: lowtide_datasets_failing, values: 1x20 0x40}
+      - {series: 'lowtide_datasets_controller_up{pod="a"}', values: 1x60}
+      - {series: 'lowtide_datasets_controller_up{pod="b"}', values: 0x60}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 1h, exp_samples: []}
   - name: each fires once, for two replicas
@@ -25,6 +28,7 @@ tests:
       - {series: 'lowtide_storage_available_bytes{pod="a"}', values: 14x60}
       - {series: 'lowtide_certificate_expiry_timestamp_seconds{pod="a",certificate="leaf"}', values: 2500000x60}
       - {series: 'lowtide_certificate_expiry_timestamp_seconds{pod="b",certificate="leaf"}', values: 9000000x60}
+      - {series: 'lowtide_datasets_failing{pod="a"}', values: 2x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -35,6 +39,7 @@ tests:
           - {labels: '{alertname="LowtideWindowTooLong"}', value: 1}
           - {labels: '{alertname="LowtideStorageNearlyFull"}', value: 1}
           - {labels: '{alertname="LowtideCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="LowtideDatasetsFailing"}', value: 1}
   - name: damage counts as a failure, until a clean run
     interval: 1m
     input_series:

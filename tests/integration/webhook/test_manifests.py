@@ -28,6 +28,9 @@ def test_both_pod_templates_pass_pod_security_restricted(api):
         ("webhook", "create secrets -n lowtide", "no"),
         ("webhook", "update leases/lowtide-maintenance -n lowtide", "no"),
         ("webhook", "create mutatingwebhookconfigurations", "no"),
+        ("webhook", "patch datasets -n lowtide", "no"),
+        ("cleaner", "patch datasets -n lowtide", "no"),
+        ("datasets", "create jobs -n lowtide", "no"),
     ],
 )
 def test_rights(cluster, account, action, answer):

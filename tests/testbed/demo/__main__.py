@@ -1,4 +1,4 @@
-"""`make demo`: one cleanup from start to end, on real servers. It checks all that it shows."""
+"""`make demo`: one cleanup from start to end, and a Dataset, on real servers. It checks all that it shows."""
 
 import argparse
 import os
@@ -15,9 +15,11 @@ import yaml
 from testbed import PROJECT
 from testbed.builders import images, objects
 from testbed.builders.objects import cluster_virtual_image, virtual_disk, virtual_image
+from testbed.demo.datasets import DatasetChapters
 from testbed.demo.narration import Narrator
 from testbed.servers import tools
 from testbed.servers.cluster import Cluster
+from testbed.servers.datasets import install_datasets
 from testbed.servers.product import Lowtide, Webhook, config_for, phase
 from testbed.servers.registry import Registry
 from testbed.stand_ins.deckhouse import Controller
@@ -43,13 +45,15 @@ class Demo:
         tools.link_into_bin(tools.EVERYDAY)
         self.cluster = stack.enter_context(Cluster(self.folder / "cluster"))
         self.cluster.install()
+        install_datasets(self.cluster)
         self.api = self.cluster.api
         self.registry = stack.enter_context(Registry(self.folder / "store"))
-        stack.enter_context(Webhook(self.cluster, self.folder / "webhook"))
+        stack.enter_context(Webhook(self.cluster, self.folder / "webhook", datasets={}))
         shared = [images.layer("shared", 2 * MIB)]
         self.controller = stack.enter_context(Controller(self.cluster, self.registry, 8 * MIB, shared))
         self.lowtide = stack.enter_context(Lowtide(self.folder / "runs", cluster=self.cluster))
-        self.lowtide.config = config_for(self.registry) | {"gc": {"settle": "2s"}}
+        self.lowtide.config = config_for(self.registry) | {"gc": {"settle": "2s"}, "datasets": {}}
+        self.datasets = DatasetChapters(self, stack)
         self.env["LOWTIDE_CONFIG"].write_text(yaml.safe_dump(self.lowtide.config, sort_keys=False))
         self.tell.run("cat lowtide.yaml")
 
@@ -122,6 +126,7 @@ class Demo:
         self.tell.check("Warning" in output, "kubectl told the users at once.")
         self.tell.check(table.count("ProvisioningPostponed") == 2, "debian and download are postponed.")
         self.tell.check(not objects.is_annotated(cloned), "The clone went ahead.")
+        self.datasets.apply()
 
     def finish_the_run(self):
         self.tell.chapter("Space is freed")
@@ -159,9 +164,8 @@ class Demo:
         images.assert_gone(self.registry, *self.garbage)
         images.assert_pulls(self.registry, *self.images.values())
         kept = sorted(images.split(reference)[0] for reference in self.images.values())
-        self.tell.check(
-            sorted(self.registry.catalog()) == kept, f"crane pulled all {len(kept)}, and each blob matched its digest."
-        )
+        stored = sorted(name for name in self.registry.catalog() if not name.startswith("datasets/"))
+        self.tell.check(stored == kept, f"crane pulled all {len(kept)}, and each blob matched its digest.")
 
     def stay_up(self):
         self.tell.chapter("Your turn")
@@ -199,6 +203,9 @@ def main():
             demo.finish_the_run()
             demo.resume()
             demo.pull()
+            demo.datasets.arrive()
+            demo.datasets.refresh_and_repair()
+            demo.datasets.delete()
             if keep:
                 demo.stay_up()
     except KeyboardInterrupt:

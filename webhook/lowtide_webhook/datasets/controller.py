@@ -64,15 +64,15 @@ class Controller:
         for each in (*self.view.work(now), *self._actions.refused.values()):
             work[each.dataset].append(each)
 
-        decided = list(self._decide(datasets, world, work, now))
+        problems: list[str] = []
+        decided = list(self._decide(datasets, world, work, now, problems))
         let_go = {name for _, decision in decided for name in decision.released}
         taken = {name for _, decision in decided for name in decision.claimed}
         try:
             if let_go or taken:
                 released.update(self._kube, let_go, taken)
-            problems = []
         except ApiError as error:
-            problems = [f"Cannot record what Datasets have let go: {error}"]
+            problems.append(f"Cannot record what Datasets have let go: {error}")
             decided = [entry for entry in decided if not entry[1].released]
         problems += self._carry_out(decided, work, self._in_dragonfly(datasets, decided))
         self._tidy(datasets, work, now)
@@ -81,7 +81,7 @@ class Controller:
         return problems
 
     def _decide(
-        self, datasets: list[Object], world: World, work: dict[str, list[Work]], now: float
+        self, datasets: list[Object], world: World, work: dict[str, list[Work]], now: float, problems: list[str]
     ) -> Iterator[tuple[Object, Decision]]:
         """Those that have waited longest come first, so that none takes all the room."""
         free = Counter(dict.fromkeys(Kind, self._config.max_jobs) | {Kind.PULL: self._config.max_pulls})
@@ -99,7 +99,12 @@ class Controller:
                 if not is_due and not any(free[kind] > 0 for kind in last.decision.queued):
                     continue
             self._settled.pop(meta["uid"], None)
-            decision = decide(dataset, world, own, free, now)
+            try:
+                decision = decide(dataset, world, own, free, now)
+            except Exception as error:
+                # Such as a status that someone has edited. The others must go on.
+                problems.append(f"Cannot decide on {DATASETS.describe(dataset)}: {error!r}")
+                continue
             free.subtract(start.kind for start in decision.start)
             if decision.start:
                 self._last_started[meta["uid"]] = now

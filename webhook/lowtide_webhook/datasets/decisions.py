@@ -47,6 +47,7 @@ def decide(dataset: Object, world: World, work: Sequence[Work], free: Mapping[Ki
         message = "Its ttl has passed, so it is purged. Raise the ttl to have it back."
         conclude(plan, status, Phase.EXPIRED, False, message, [*problems, *problems_in(status)])
     else:
+        _drop_removed(plan, spec, status)
         is_whole = bool(status.sources) and all(entry.served and not entry.damaged for entry in status.sources)
         message = "Its ttl has passed. What it has stays in the registry, and is no longer refreshed or verified."
         conclude(plan, status, Phase.EXPIRED, is_whole, message, problems)
@@ -85,16 +86,19 @@ def _purge(plan: Plan, dataset: Object, status: Status) -> None:
     withdraw(plan, status)
 
 
+def _drop_removed(plan: Plan, spec: DatasetSpec, status: Status) -> None:
+    stated = {source.name for source in spec.sources}
+    plan.decision.released = {repository_of(plan.name, e.name) for e in status.sources if e.name not in stated}
+    status.sources = [entry for entry in status.sources if entry.name in stated]
+
+
 def _provide(
     plan: Plan, dataset: Object, spec: DatasetSpec, lifecycle: Lifecycle, status: Status, problems: list[str]
 ) -> None:
-    known, stated = {entry.name: entry for entry in status.sources}, {source.name for source in spec.sources}
-    plan.decision.released = {repository_of(plan.name, name) for name in known.keys() - stated}
-    plan.decision.claimed = {repository_of(plan.name, name) for name in stated - known.keys()}
-    status.purged, status.sources = (
-        False,
-        [known.get(each.name) or SourceStatus(name=each.name) for each in spec.sources],
-    )
+    _drop_removed(plan, spec, status)
+    known, status.purged = {entry.name: entry for entry in status.sources}, False
+    plan.decision.claimed = {repository_of(plan.name, each.name) for each in spec.sources if each.name not in known}
+    status.sources = [known.get(each.name) or SourceStatus(name=each.name) for each in spec.sources]
 
     waiting = []
     for source, entry in zip(spec.sources, status.sources, strict=True):

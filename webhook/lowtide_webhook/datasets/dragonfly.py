@@ -54,10 +54,10 @@ def withdraw(plan: Plan, status: Status) -> None:
 
 def _retire(plan: Plan, entry: DragonflyStatus, config: DragonflyConfig, but: list[str]) -> None:
     """The status goes on naming what is retired, so runs leave its manifests until the purge has read them."""
-    if old := [image for image in entry.images if image not in but]:
+    if not set(entry.images).issubset(but):
         entry.revision, entry.purge_by = "", format_time(plan.now + config.purge_timeout)
-    entry.retired = [image for image in dict.fromkeys([*entry.retired, *old]) if image not in but]
-    entry.images = [image for image in entry.images if image in but]
+    known = dict.fromkeys([*entry.retired, *entry.images])
+    entry.images, entry.retired = [each for each in but if each in known], [each for each in known if each not in but]
     progress, name, revision = entry.purge or Progress(), Kind.PURGE.name_for(plan.name), fingerprint(entry.retired)
     if entry.retired and plan.has_come(time_of(entry.purge_by)):
         text = f"Gave up purging {first_few(entry.retired)} from Dragonfly, whose own collector drops it in time."

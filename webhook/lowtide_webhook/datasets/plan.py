@@ -13,7 +13,7 @@ from lowtide.units import format_time, parse_time
 from lowtide.window import Window
 from lowtide_webhook.datasets.work import Kind, Work
 
-_LONGEST_BACK_OFF = 900.0
+_LONGEST_BACK_OFF, _LONGEST_IF_COSTLY = 900.0, 6 * 3600.0
 
 
 class Node(NamedTuple):
@@ -99,7 +99,8 @@ class Plan:
             return None
         progress.counted, progress.message = uid, result.error
         if result.error:
-            pause = min(self.world.config.retry_after * 2 ** min(progress.failures, 20), _LONGEST_BACK_OFF)
+            longest = _LONGEST_IF_COSTLY if result.costly else _LONGEST_BACK_OFF
+            pause = min(self.world.config.retry_after * 2 ** min(progress.failures, 20), longest)
             progress.failures, progress.retry_at = progress.failures + 1, format_time(self.now + pause)
         else:
             progress.failures, progress.retry_at = 0, ""
@@ -117,8 +118,8 @@ class Plan:
         return moment is not None and moment <= self.now
 
     def start(self, start: Start) -> bool:
-        """Nothing starts in a window, in which the registry may restart."""
-        if self.is_postponed:
+        """In a window the registry may restart, so only a purge starts, whose time runs out."""
+        if self.is_postponed and start.kind is not Kind.PURGE:
             return False
         if self._free[start.kind] <= 0:
             self.decision.queued.add(start.kind)

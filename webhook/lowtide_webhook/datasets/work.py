@@ -20,6 +20,7 @@ START_SECONDS = 600.0
 # The watch on Pods may be behind that on Jobs.
 _LAG_SECONDS = 10.0
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_PULL_FIX = "Check datasets.pullHost and datasets.pullSecret, and that the image has the node's platform."
 # The runtime has the image, and found no such command in it.
 _PULLED = ("CreateContainerError", "RunContainerError")
 
@@ -77,7 +78,7 @@ def of_pull(pod: Object, now: float, timeout: float) -> Work:
     if len(pulled) == len(pod["spec"]["containers"]):
         result = Result()
     elif failed := [each for each in map(_waiting, containers) if each.get("reason") in _CANNOT_PULL]:
-        result = failure(f"Check datasets.pullHost and datasets.pullSecret. {_told(failed[0])}")
+        result = failure(f"{_told(failed[0])[:400].rstrip('.')}. {_PULL_FIX}")
     elif status.get("phase") in ("Failed", "Succeeded"):
         result = failure(f"Its Pod was stopped. {_told(status)}")
     elif _age(pod, now) > timeout:

@@ -53,8 +53,9 @@ def edit(file, **fields):
             lambda: deployments.as_stateful_set(deployments.plain()),
             ["--image-pull-secret", "a", "--user", "1000660000"],
         ),
+        (deployments.dvcr_1_10, ["--datasets", "--image-pull-secret", "a", "--image-prefix", "a.invalid/b"]),
     ],
-    ids=["root", "dvcr", "statefulset"],
+    ids=["root", "dvcr", "statefulset", "datasets"],
 )
 def test_the_chart_and_the_overlay_render_the_same_objects(cluster, init, helm, tmp_path, objects, flags):
     install_crd(cluster, "example.com/v2", "Widget")
@@ -81,6 +82,12 @@ def test_the_chart_and_the_overlay_render_the_same_objects(cluster, init, helm, 
         *(cluster.kubectl("kustomize", each).stdout for each in (overlay, overlay / "uninstall"))
     )
     assert ("ImageLifecyclePolicy", "builds") in rendered
+    assert (("Deployment", "lowtide-datasets") in rendered) == ("--datasets" in flags)
+    if "--datasets" in flags:
+        # Its Jobs get the registry's CA and password, and not its storage. A later `init` keeps them.
+        volumes = rendered["PodTemplate", "lowtide-datasets"]["template"]["spec"]["volumes"]
+        assert {volume["name"] for volume in volumes} == {"config", "registry-ca", "registry-credentials"}
+        assert "datasets" in init(objects, "--cluster", "edge=edge", folder=overlay).expect(0).stdout
     assert "Give --helm" in init(objects, folder=chart).expect(2).stderr
 
 
@@ -106,6 +113,7 @@ def test_the_printed_command_installs_and_a_running_webhook_causes_no_drift(clus
     [
         ({"shedule": "@daily"}, "shedule"),
         ({"config": {"gc": {"minage": "1h"}}}, "minage"),
+        ({"config": {"datasets": {"maxJobs": 1}}}, "datasets.enabled"),
         ({"config": {"namespace": "another"}}, "namespace another"),
         ({"policies": {"a": POLICY | {"keeptags": ["v*"]}}}, "keeptags"),
         ({"policies": {"a": POLICY | {"tags": None}}}, "tags"),

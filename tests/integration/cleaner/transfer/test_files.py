@@ -31,8 +31,8 @@ def test_oras_pulls_it_and_it_is_fetched_once(registry, clients, files, copy):
 
 
 def test_a_mismatch_publishes_nothing(registry, files, copy):
-    error = copy(file_source("weights", files.serve("/model.bin", MODEL), b"another"))["error"]
-    assert images.digest_of(MODEL)[7:] in error
+    failed = copy(file_source("weights", files.serve("/model.bin", MODEL), b"another"))
+    assert images.digest_of(MODEL)[7:] in failed["error"] and failed["costly"]
     assert not list(registry.root.glob("**/data")) and not list(registry.root.glob("**/link"))
 
 

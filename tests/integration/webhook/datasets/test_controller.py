@@ -134,6 +134,8 @@ MISTAKES = [
     (dataset("a", FILE, ttl="0"), "spec.lifecycle.ttl"),
     (dataset("a", FILE, expireActon="Retain"), "spec.lifecycle.expireActon"),
     (dataset("a", FILE).with_(lifecycle={"ttl": "1d"}), "the nearest right one is 'spec.lifecycle'"),
+    (dataset("a", FILE | {"sha256": None}), "spec.sources[0].sha256 has no value"),
+    (dataset("a", FILE).with_(spec={"distribution": {"nodes": None}}), "spec.distribution.nodes has no value"),
     (dataset("a" * 64, FILE), "metadata.name"),
     (dataset("a", FILE, namespace="default"), "metadata.namespace must be lowtide"),
     (data_policy("a", {}).with_(spec={"selector": {"matchLabel": {"a": "b"}}}), "spec.selector.matchLabel"),

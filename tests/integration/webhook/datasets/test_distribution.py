@@ -30,7 +30,9 @@ def test_selected_nodes_pull_a_few_at_a_time_and_new_ones_too(
     assert first["spec"]["imagePullSecrets"] == [{"name": "pull"}] and "volumes" not in first["spec"]
     jobs.held, jobs.failing_nodes = set(), {"a"}
     stored = wait(obj, "Degraded", lambda found: found["status"]["nodesReady"] == "2/3")
-    assert "Node a: Check datasets.pullHost" in problem(stored) and not objects.is_ready(stored)
+    assert "Node a: ErrImagePull: no such host. Check datasets.pullHost" in problem(stored) and not objects.is_ready(
+        stored
+    )
     jobs.failing_nodes = set()
     wait(obj)
 
