@@ -30,6 +30,7 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 FilePath = Annotated[Path, AfterValidator(_beside_config)]
+_Url = Annotated[str, AfterValidator(registry_url)]
 _DNS_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
@@ -125,7 +126,7 @@ class RedisConfig(Model):
 
 
 class RegistryConfig(Model):
-    url: Annotated[str, AfterValidator(registry_url)] | None = None
+    url: _Url | None = None
     ca_file: FilePath | None = None
     username: str | None = None
     username_file: FilePath | None = None
@@ -204,10 +205,10 @@ def _host(text: str) -> str:
 
 
 class DragonflyConfig(Model):
-    url: Annotated[str, AfterValidator(registry_url)]
+    url: _Url
     # With the key `token`, and perhaps `ca.crt`.
     token_secret: ObjectName
-    registry_url: Annotated[str, AfterValidator(registry_url)] | None = None
+    registry_url: _Url | None = None
     # These make a task's ID, so they must be as the peers have them.
     id_by_digest: bool = True
     tag: str = ""

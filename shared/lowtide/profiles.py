@@ -36,8 +36,8 @@ class Ownership(Model):
     keeps_tag: Expression[str] | None = None
     # A string in this object that names an image which it no longer needs, or "" for none.
     spent_reference: Expression[str] | None = None
-    # A ConfigMap that lists the repositories which such objects have let go. With it, the profile manages only those
-    # and its objects' own, and the objects own nothing outside Lowtide's namespace.
+    # A ConfigMap that lists the tags which such objects have let go. With it, no other tag goes, and the objects own
+    # nothing outside Lowtide's namespace.
     released_in: ObjectName | None = None
 
     def repositories_of(self, obj: Object) -> list[str]:

@@ -135,11 +135,16 @@ def _check_data_object(scope: Scope, request: Object) -> Decision:
     if misplaced := _misplaced(scope, resource.describe(obj), obj["metadata"]):
         return misplaced
     try:
-        (spec.dataset_of if resource == DATASETS else spec.policy_of)(obj)
+        lifecycle = (spec.dataset_of(obj) if resource == DATASETS else spec.policy_of(obj)).lifecycle
     except ConfigError as error:
         return Decision(message=str(error), code=INVALID)
     if obj["metadata"]["namespace"] == scope.namespace and not scope.has_datasets:
         return Decision(message="This install has no Dataset controller. Run `lowtide init --datasets`, and apply.")
+    if resource != DATASETS and lifecycle.ttl != spec.NEVER and lifecycle.expire_action == "Purge":
+        return Decision(
+            message=f"Each Dataset that this policy governs expires {lifecycle.ttl} after its creation, so older ones "
+            "do now, and the next run removes their data. `kubectl get datasets -o wide` shows which."
+        )
     return ADMIT
 
 

@@ -206,7 +206,7 @@ def init(
     if "datasets" in config:
         found["Datasets"] = f"with the controller {names.DATASETS}"
         notes += _notes_on_datasets(config)
-    steps = _steps(options, folder, context, for_helm)
+    steps = _steps(options, folder, context, for_helm, "datasets" in config)
     invocation.show(
         lambda: {"folder": str(folder), "config": config, "notes": notes, "nextSteps": steps},
         lambda: "\n\n".join(
@@ -262,14 +262,17 @@ def _notes_on_datasets(config: Object) -> list[str]:
     return notes
 
 
-def _steps(options: Options, folder: Path, context: str | None, for_helm: bool) -> list[str]:
+def _steps(options: Options, folder: Path, context: str | None, for_helm: bool, has_datasets: bool) -> list[str]:
     where = ["--context", context] if context else []
     ours = ["lowtide", *where, "-n", options.namespace]
     release = ["upgrade", "--install", "lowtide", str(folder / helm.CHART), "-f", str(folder / helm.VALUES)]
     by_helm = ["helm", *(["--kube-context", context] if context else []), "-n", options.namespace, *release]
     steps = [
         by_helm if for_helm else ["kubectl", *where, "apply", "-k", str(folder)],
-        ["kubectl", *where, "-n", options.namespace, "rollout", "status", "deployment/lowtide-webhook"],
+        *(
+            ["kubectl", *where, "-n", options.namespace, "rollout", "status", f"deployment/{name}"]
+            for name in (names.WEBHOOK_SERVICE, *([names.DATASETS] if has_datasets else []))
+        ),
         [*ours, "doctor"],
         [*ours, "job", "--", "gc", "check"],
     ]

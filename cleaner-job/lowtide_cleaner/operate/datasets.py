@@ -5,7 +5,7 @@ from lowtide.config import DatasetsConfig
 from lowtide.datasets.status import Phase, Status
 from lowtide.errors import LowtideError
 from lowtide.kube import Kube, ignoring
-from lowtide.resources import DATASETS, DEPLOYMENTS, JOBS, LEASES, POD_TEMPLATES, PODS, SECRETS, Object
+from lowtide.resources import CONFIG_MAPS, DATASETS, DEPLOYMENTS, JOBS, LEASES, POD_TEMPLATES, PODS, SECRETS, Object
 from lowtide.units import first_few, format_count
 from lowtide.window import Window
 
@@ -69,6 +69,7 @@ def release(kube: Kube) -> str:
             with ignoring(404):
                 kube.patch(DATASETS.path_of(dataset), patch, fieldManager=names.FIELD_MANAGER)
                 count += 1
+    kube.delete(CONFIG_MAPS.path(kube.namespace, names.DATASETS))
     # Only where a controller has led can there be any.
     if kube.find(lease := LEASES.path(kube.namespace, names.DATASETS)):
         for resource in JOBS, PODS:

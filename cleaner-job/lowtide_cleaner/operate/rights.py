@@ -133,6 +133,7 @@ def of_controller(namespace: str) -> Grants:
         "Seeing which Secrets bear the label. RBAC cannot limit this to those": _may(
             "list watch", resources.SECRETS, namespace
         ),
+        "The room on the volume, as runs have measured it": _may("list watch", CLEANUP_RUNS, namespace),
         "The record of what is let go": _may("create get patch", resources.CONFIG_MAPS, namespace, names.DATASETS),
         "The window, and its own Lease": [
             *_may("list watch", LEASES, namespace, names.LEASE),
@@ -180,6 +181,7 @@ def of_uninstaller(namespace: str, profiles: Sequence[Profile]) -> Grants:
         "What Datasets have left": [
             *(Right("deletecollection", kind, namespace) for kind in (resources.JOBS, PODS)),
             *_may("get delete", LEASES, namespace, names.DATASETS),
+            Right("delete", resources.CONFIG_MAPS, namespace, names.DATASETS),
         ],
         "Finding the registry by its marks, if the config names none": [
             Right("list", kind, namespace) for kind in KINDS.values()

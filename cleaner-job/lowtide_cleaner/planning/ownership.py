@@ -31,12 +31,13 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
 
 
 def add_released(usage: Usage, kind: Kind, config_map: Object) -> None:
-    """Notes the repositories that their owners have let go, if this is the record of them."""
+    """Notes the tags that their owners have let go, if this is the record of them."""
     meta = config_map["metadata"]
     if kind.owns and kind.owns.released_in == meta["name"]:
-        for repository in (config_map.get("data") or {}).get(names.RELEASED_KEY, "").split():
-            if found := kind.owns.owner_of(repository):
-                usage.owners.setdefault(repository, Owner(kind.kind, meta["namespace"], found[1]))
+        for image in (config_map.get("data") or {}).get(names.RELEASED_KEY, "").split():
+            if found := kind.owns.owner_of(repository := image.partition(":")[0]):
+                for key in repository, image:
+                    usage.owners.setdefault(key, Owner(kind.kind, meta["namespace"], found[1]))
 
 
 def searched_part(kinds: Sequence[Kind], obj: Object) -> Object:
@@ -98,7 +99,10 @@ class Ownership:
         """In a platform's repository, all may go that the cluster does not keep."""
         if not self.manages(repository.name):
             return None
-        reasons = {tag: self._reason(repository.name, tag) for tag in repository.tags}
+        name, all_may_go = repository.name, self._by_name(repository.name)
+        reasons = {
+            tag: self._reason(name, tag) for tag in repository.tags if all_may_go or f"{name}:{tag}" in self._owners
+        }
         return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
 
     def owner_of(self, repository: str, tag: str | None) -> Owner | None:

@@ -45,7 +45,7 @@ class Usage:
     repositories: dict[str, list[Use]] = field(default_factory=dict)
     # Tags that stay in whichever repository has them.
     owned_tags: dict[str, list[Use]] = field(default_factory=dict)
-    # Existing owners by their repository's name and by their UID, for reports.
+    # Owners by their repository's name and by their UID, and by each `repository:tag` that they have let go.
     owners: dict[str, Owner] = field(default_factory=dict)
     # Rises whenever something new is kept.
     version: int = 0

@@ -15,9 +15,29 @@ from lowtide.config import RegistryConfig
 from lowtide.errors import ConfigError, Reason, Refused
 from lowtide_cleaner.registry import credentials
 from lowtide_cleaner.registry.cache import DescriptorCache
-from lowtide_cleaner.registry.http import Answer, Body, Down, Headers, KeptServer, Server, basic, bearer, trusting
+from lowtide_cleaner.registry.http import (
+    Advice,
+    Answer,
+    Body,
+    Down,
+    Headers,
+    KeptServer,
+    Server,
+    basic,
+    bearer,
+    trusting,
+)
 
 _SMALL = 1 << 20
+_IN_CONFIG = Advice(
+    "Set registry.caFile to its CA",
+    "Set registry.username and registry.passwordFile to an account that may pull (and push, in ReadOnly mode)",
+)
+_ON_WORKSTATION = Advice(
+    "Name its CA's file in SSL_CERT_FILE",
+    "Run `docker login` for that host, with an account that may list the catalog and pull",
+)
+_TO_PUSH = _IN_CONFIG._replace(if_denied="Give `lowtide init` a --credentials-secret with an account that may push")
 
 
 @dataclass
@@ -28,11 +48,7 @@ class Registry:
     cache: DescriptorCache | None = None
     # One replica's `host:port`, to connect to in place of the URL's host.
     address: str = ""
-    # What errors advise.
-    ca_fix: str = "Set registry.caFile to its CA"
-    login_fix: str = (
-        "Set registry.username and registry.passwordFile to an account that may pull (and push, in ReadOnly mode)"
-    )
+    advice: Advice = _IN_CONFIG
 
     def __post_init__(self) -> None:
         self._server, self._basic = self._connect(), basic(self.credentials)
@@ -66,11 +82,11 @@ class Registry:
         return Refused(
             Reason.REGISTRY_DENIED,
             f"The registry at {self.url} answered {status} to {'our' if self.credentials else 'a request without'} "
-            f"credentials. {self.login_fix}.",
+            f"credentials. {self.advice.if_denied}.",
         )
 
     def _connect(self) -> Server:
-        return Server(self.url, trusting(self.ca_file), "the registry", self.ca_fix, self.address)
+        return Server(self.url, trusting(self.ca_file), "the registry", self.advice, self.address)
 
     def _ask(self, method: str, repository: str, path: str, actions: str) -> int:
         url, scope = f"{self.url}/v2/{repository}/{path}", f"repository:{repository}:{actions}"
@@ -143,7 +159,7 @@ class Client(Registry):
             return response.status == 401
 
     def _connect(self) -> Server:
-        return KeptServer(self.url, trusting(self.ca_file, system_too=True), "the registry", self.ca_fix, self.direct)
+        return KeptServer(self.url, trusting(self.ca_file, system_too=True), "the registry", self.advice, self.direct)
 
 
 def open_registry(config: RegistryConfig, url: str | None = None) -> Registry:
@@ -153,13 +169,8 @@ def open_registry(config: RegistryConfig, url: str | None = None) -> Registry:
 
 def open_reader(config: RegistryConfig, url: str) -> Client:
     """From a workstation: with the config's account if that is for this registry, or else with the user's own."""
-    reader = Client(
-        url,
-        config.ca_file,
-        credentials.configured(config, url) if url == (config.url or url) else None,
-        ca_fix="Name its CA's file in SSL_CERT_FILE",
-        login_fix="Run `docker login` for that host, with an account that may list the catalog and pull",
-    )
+    login = credentials.configured(config, url) if url == (config.url or url) else None
+    reader = Client(url, config.ca_file, login, advice=_ON_WORKSTATION)
     if not reader.credentials and reader.wants_login():
         return replace(reader, credentials=credentials.of_user(url))
     return reader
@@ -167,8 +178,8 @@ def open_reader(config: RegistryConfig, url: str) -> Client:
 
 def open_writer(config: RegistryConfig) -> Client:
     """From inside the cluster."""
-    url, fix = _url_in(config), "Give `lowtide init` a --credentials-secret with an account that may push"
-    return Client(url, config.ca_file, credentials.configured(config, url), login_fix=fix, direct=True)
+    url = _url_in(config)
+    return Client(url, config.ca_file, credentials.configured(config, url), advice=_TO_PUSH, direct=True)
 
 
 def open_cache(config: RegistryConfig) -> DescriptorCache | None:

@@ -60,14 +60,22 @@ class Answer(NamedTuple):
         return urlsplit(self.headers.get("Link", "").partition(">")[0].removeprefix("<")).query
 
 
+class Advice(NamedTuple):
+    """What errors tell the user to do."""
+
+    if_untrusted: str
+    if_denied: str = ""
+    if_unreachable: str = "Check the URL and its scheme, and that it is running"
+
+
 class Server:
     """Each request has a fresh connection, so that a load balancer picks a replica anew.
 
-    `noun` and `ca_fix` are for errors. `address` is one replica's `host:port`, to connect to in place of the URL's.
+    `noun` and `advice` are for errors. `address` is one replica's `host:port`, to connect to in place of the URL's.
     """
 
-    def __init__(self, url: str, tls: ssl.SSLContext, noun: str, ca_fix: str, address: str = "") -> None:
-        self.url, self._tls, self._noun, self._ca_fix, self._address = url, tls, noun, ca_fix, address
+    def __init__(self, url: str, tls: ssl.SSLContext, noun: str, advice: Advice, address: str = "") -> None:
+        self.url, self._tls, self._noun, self._advice, self._address = url, tls, noun, advice, address
 
     def __str__(self) -> str:
         return f"{self._noun} at {self.url}"
@@ -127,7 +135,7 @@ class Server:
             # These quote what the server sent.
             told = Exception("its answer was cut short, or is not HTTP")
         untrusted = "CERTIFICATE_VERIFY_FAILED" in str(cause)
-        fix = self._ca_fix if untrusted else f"Check the URL and its scheme, and that {self._noun} is running"
+        fix = self._advice.if_untrusted if untrusted else self._advice.if_unreachable
         where = f"{self} (replica {self._address})" if self._address else str(self)
         where += f", which leads on to {other_host}" if other_host else ""
         # This covers a refused connection and an unknown name too, but no failure of TLS.
@@ -141,8 +149,8 @@ class KeptServer(Server):
     If it is `direct`, only its redirects go by the proxy.
     """
 
-    def __init__(self, url: str, tls: ssl.SSLContext, noun: str, ca_fix: str, direct: bool = False) -> None:
-        super().__init__(url, tls, noun, ca_fix)
+    def __init__(self, url: str, tls: ssl.SSLContext, noun: str, advice: Advice, direct: bool = False) -> None:
+        super().__init__(url, tls, noun, advice)
         options: dict[str, Any] = {"maxsize": WORKERS, "timeout": _KEPT_TIMEOUT, "retries": _PASSING}
 
         @cache

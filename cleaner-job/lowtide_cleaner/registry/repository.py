@@ -126,27 +126,34 @@ class Repository:
         if answer.status == 202:
             self._cancel(_upload_path(answer))
 
-    def upload(self, chunks: Callable[[], Iterable[bytes]], digest: Callable[[], str], size: int = 0) -> None:
+    def upload(self, chunks: Callable[[], Iterable[bytes]], digest: Callable[[], str]) -> None:
         """`digest` is asked once all is sent, and may raise. The registry checks it. Each try calls `chunks` anew."""
         for pause in RETRY_PAUSES:
             try:
-                return self._upload(chunks(), digest, size)
+                return self._upload(chunks(), digest)
             except Refused as refusal:
                 if refusal.reason != Reason.REGISTRY_UNREACHABLE:
                     raise
             time.sleep(pause)
-        return self._upload(chunks(), digest, size)
+        return self._upload(chunks(), digest)
 
-    def _upload(self, chunks: Iterable[bytes], digest: Callable[[], str], size: int) -> None:
-        write, scope = self.client.write, self._pushing
+    def _upload(self, chunks: Iterable[bytes], digest: Callable[[], str]) -> None:
+        write, scope, failures = self.client.write, self._pushing, []
+
+        def body() -> Iterator[bytes]:
+            # It ends in good order whatever happens, as distribution 2.8 can't cancel an upload that was cut.
+            try:
+                yield from chunks
+            except LowtideError as error:
+                failures.append(error)
+
         path = _upload_path(self._expect(write("POST", scope, f"{self.name}/blobs/uploads/", {}), 202))
-        # With its size known, a blob goes in one request.
-        body, headers = (_exactly(size, chunks), _BYTES | {"Content-Length": str(size)}) if size else (None, _BYTES)
         try:
-            if not size:
-                path = _upload_path(self._expect(write("PATCH", scope, path, _BYTES, chunks), 202))
+            path = _upload_path(self._expect(write("PATCH", scope, path, _BYTES, body()), 202))
+            if failures:
+                raise failures[0]
             end = f"{path}{'&' if '?' in path else '?'}{urlencode({'digest': digest()})}"
-            self._expect(write("PUT", scope, end, headers, body, timeout=_COMMIT_TIMEOUT, retries=False), 201)
+            self._expect(write("PUT", scope, end, _BYTES, timeout=_COMMIT_TIMEOUT), 201)
         except LowtideError:
             self._cancel(path)
             raise
@@ -154,7 +161,7 @@ class Repository:
     def _cancel(self, path: str) -> None:
         """Where this fails, a run removes the upload once it is old."""
         with suppress(LowtideError):
-            # The registry takes only the address that it gave last, and a cut request never got that.
+            # It takes only the address that it gave last, which a request that failed never got.
             status = self.client.write("GET", self._pushing, path, {})
             self.client.write("DELETE", self._pushing, _upload_path(status) if status.status == 204 else path, {})
 
@@ -176,17 +183,6 @@ class Repository:
 
 def sha256(data: bytes) -> str:
     return f"sha256:{hashlib.sha256(data).hexdigest()}"
-
-
-def _exactly(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Otherwise the registry would wait for the rest, or take what is over for the next request."""
-    left = size
-    for chunk in chunks:
-        if (left := left - len(chunk)) < 0:
-            break
-        yield chunk
-    if left:
-        raise LowtideError(f"A blob upstream does not have the size that its manifest states, {size:,} bytes.")
 
 
 def _upload_path(answer: Answer) -> str:

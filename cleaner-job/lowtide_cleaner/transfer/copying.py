@@ -11,44 +11,58 @@ from lowtide.datasets.status import Served
 from lowtide.datasets.tasks import SOURCE_SECRET, Copy, Result
 from lowtide.errors import LowtideError
 from lowtide_cleaner.registry.client import Client, open_writer
+from lowtide_cleaner.registry.http import Advice
 from lowtide_cleaner.registry.repository import Repository
-from lowtide_cleaner.transfer.files import Mismatch, copy_file
+from lowtide_cleaner.transfer.files import Mismatch, copy_file, stored_file
 from lowtide_cleaner.transfer.images import ImageCopy
-from lowtide_cleaner.transfer.secrets import Secret
+from lowtide_cleaner.transfer.secrets import CA_ADVICE, Secret
 from lowtide_cleaner.transfer.target import Target
+
+_UPSTREAM = Advice(
+    CA_ADVICE,
+    "Check the image's name, and give the source a secretRef with an account that may pull it",
+    "Check the image's host, and set plainHTTP: true if that has no TLS",
+)
 
 
 def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
-    """After a refresh that failed, it still sees to the last good version."""
+    """If it can't have what is upstream, it still sees to the version that the registry has."""
     source, own = documents.validate(Source, task.source, "The source"), open_writer(registry)
     secret = Secret(secrets / SOURCE_SECRET, source.secret_ref.name if source.secret_ref else None)
     origin = source.upstream[1].repository if source.image else task.repository
-    result = Result(followed=task.follow)
-    for follow in [True, False] if task.follow and task.served else [task.follow]:
-        target = Target(own, task.repository, origin)
+    result, served = Result(followed=task.follow), task.served
+    for follow in [True, False] if task.follow else [False]:
+        target = Target(own, task.repository, origin, task.room)
         try:
-            result.served = (_copy_image if source.image else copy_file)(source, secret, target, task.served, follow)
+            if follow or served:
+                result.served = (_copy_image if source.image else copy_file)(source, secret, target, served, follow)
+            else:
+                result.served = _found_in(target, source)
         except LowtideError as error:
-            result.costly = isinstance(error, Mismatch)
-            result.damaged = not follow and bool(target.missing - target.added)
-            result.error = " ".join(dict.fromkeys(filter(None, [result.error, str(error)])))
+            result.costly |= isinstance(error, Mismatch)
+            result.damaged = not follow and bool(served and target.missing - target.added)
+            if follow or served:
+                result.error = " ".join(dict.fromkeys(filter(None, [result.error, str(error)])))
         else:
-            is_same = replace(result.served, validator="") == (task.served and replace(task.served, validator=""))
+            is_same = served and result.served and replace(served, validator="") == replace(result.served, validator="")
             result.repaired = len(target.added) if is_same else 0
             break
     return result
 
 
+def _found_in(target: Target, source: Source) -> Served | None:
+    """What an earlier Dataset of this name has left, as after a restore from a backup. It must be whole."""
+    if not (document := target.manifest(source.tag)):
+        return None
+    if source.image:
+        return ImageCopy(target, target).run(document.digest, source.tag, attachments=0)
+    found = stored_file(document)
+    return found if found and target.has(f"sha256:{found.sha256}") else None
+
+
 def _copy_image(source: Source, secret: Secret, target: Target, served: Served | None, follow: bool) -> Served:
     url, name = source.upstream
-    client = Client(
-        url,
-        secret.ca_file,
-        secret.login(url),
-        ca_fix="Put its CA under ca.crt in the source's Secret",
-        login_fix="Check the image's name, and give the source a secretRef with an account that may pull it",
-    )
-    upstream = Repository(client, name.repository)
+    upstream = Repository(Client(url, secret.ca_file, secret.login(url), advice=_UPSTREAM), name.repository)
     if served and not follow:
         return ImageCopy(upstream, target).run(served.digest, source.tag, served.attachments)
     if not (digest := name.digest or upstream.resolve(source.tag)):

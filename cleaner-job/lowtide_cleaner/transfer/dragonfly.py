@@ -52,14 +52,14 @@ class Dragonfly:
         if failed := [job for job in jobs if job.hosts("failure_tasks")]:
             count = format_count(len({host.key for job in failed for host in job.hosts("failure_tasks")}), "peer")
             raise LowtideError(
-                f"{count} failed to preheat. See Dragonfly's job {first_few([str(j.id) for j in failed])}."
+                f"{count} failed to preheat. See the manager's job {first_few([str(j.id) for j in failed])}."
             )
         # With one seed peer, each blob may go to another.
         reached = {host.key for job in jobs for host in job.hosts("success_tasks")}
         peers = 1 if task.scope == "single_seed_peer" else max(len(reached), 1)
         if short := [ids for ids, hosts in self._holders(lacking, task.scope).items() if len(hosts) < peers]:
             raise LowtideError(
-                f"Dragonfly reported success, but too few peers hold {format_count(len(short), 'blob')}. Check its "
+                f"The manager reported success, but too few peers hold {format_count(len(short), 'blob')}. Check its "
                 "peers, and that datasets.dragonfly has the registry's URL as they do."
             )
         return Result(peers=peers, repaired=len(lacking) if task.peers else 0)
@@ -68,7 +68,7 @@ class Dragonfly:
         doomed = sorted(_ids(self._leaves(task.images)) - _ids(self._leaves(keep)))
         self._manager.run("delete_task", ({"task_id": each} for each in doomed))
         if left := [each for each, hosts in self._manager.holders(doomed).items() if hosts]:
-            raise LowtideError(f"Dragonfly's peers still hold {format_count(len(left), 'blob')} after the purge.")
+            raise LowtideError(f"Peers still hold {format_count(len(left), 'blob')} after the purge.")
         return Result()
 
     def _arguments(self, leaf: _Leaf, scope: str) -> dict[str, object]:

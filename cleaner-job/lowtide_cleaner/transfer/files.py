@@ -1,8 +1,9 @@
 """Streaming a file into the registry, as an artifact that oras pulls."""
 
 import hashlib
+import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from urllib.parse import urljoin, urlsplit
 
@@ -13,9 +14,9 @@ from lowtide.datasets.status import Served
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_bytes
 from lowtide_cleaner.model.manifests import OCI_MANIFEST
-from lowtide_cleaner.registry.http import CutForGood, Headers, KeptServer, resumed, trusting
+from lowtide_cleaner.registry.http import Advice, CutForGood, Headers, KeptServer, resumed, trusting
 from lowtide_cleaner.registry.repository import Document, sha256
-from lowtide_cleaner.transfer.secrets import Secret
+from lowtide_cleaner.transfer.secrets import CA_ADVICE, Secret
 from lowtide_cleaner.transfer.target import Target
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,9 @@ class _Download:
 
     def __init__(self, source: Source, secret: Secret) -> None:
         self._source, self._login = source, secret.headers(source.url)
-        tls, fix = trusting(secret.ca_file, system_too=True), "Put its CA under ca.crt in the source's Secret"
-        self._server = KeptServer(urljoin(source.url, "/").rstrip("/"), tls, "the server", fix)
-        self.size, self.validator, self._hash = 0, "", hashlib.sha256()
+        tls = trusting(secret.ca_file, system_too=True)
+        self._server = KeptServer(urljoin(source.url, "/").rstrip("/"), tls, "the server", Advice(CA_ADVICE))
+        self.size, self.validator, self._hash, self._stated_size = 0, "", hashlib.sha256(), 0
 
     def __str__(self) -> str:
         return self._server.url + urlsplit(self._source.url).path
@@ -57,18 +58,19 @@ class _Download:
         with self._get({condition: served.validator}) as response:
             return response.status == 304 or _validator(response) == served.validator
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, check_size: Callable[[int], None] = lambda size: None) -> Iterator[bytes]:
         self.size, self._hash = 0, hashlib.sha256()
         for chunk in resumed(self._get_part):
             self._hash.update(chunk)
             self.size += len(chunk)
+            check_size(max(self.size, self._stated_size))
             yield chunk
 
     @contextmanager
     def _get_part(self, headers: Headers) -> Iterator[Response]:
         with self._get(headers) as response:
             if not self.size:
-                self.validator = _validator(response)
+                self.validator, self._stated_size = _validator(response), response.length_remaining or 0
             elif not self._source.sha256 and (not self.validator or self.validator != _validator(response)):
                 raise CutForGood(
                     Reason.REGISTRY_UNREACHABLE, f"The download of {self} was cut, and the file may have changed since."
@@ -82,7 +84,12 @@ class _Download:
             status = response.status
             if status not in (200, 206, 304):
                 fix = "Check the source's secretRef" if status in (401, 403) else "Check the URL"
-                message = f"{self} answered {status}. {fix}."
+                who = (
+                    self
+                    if response.url == url
+                    else f"{self} redirects to {urlsplit(response.url or '').netloc.rpartition('@')[2]}, which"
+                )
+                message = f"{who} answered {status}. {fix}."
                 may_pass = status >= 500 or status in (408, 429)
                 raise Refused(Reason.REGISTRY_UNREACHABLE, message) if may_pass else LowtideError(message)
             if urlsplit(url).scheme == "https" != urlsplit(response.url or "").scheme and not self._source.sha256:
@@ -107,14 +114,24 @@ def copy_file(source: Source, secret: Secret, target: Target, served: Served | N
         with suppress(Refused):
             size = served.bytes if served and served.sha256 == wanted else target.size_of(f"sha256:{wanted}")
     if size is None:
-        target.upload(download.chunks, checked)
+        target.upload(lambda: download.chunks(target.check_room), checked)
         target.confirm(checked())
         wanted, size, validator = download.sha256, download.size, download.validator
         log.info("Copied %s (%s)", download, format_bytes(size))
-    target.add(sha256(_EMPTY), 0, lambda: [_EMPTY])
+    if not target.has(sha256(_EMPTY)):
+        target.add(sha256(_EMPTY), len(_EMPTY), lambda: [_EMPTY])
     manifest = _artifact(source.file_name, wanted, size)
     target.point(source.tag, manifest)
     return Served(digest=manifest.digest, bytes=size, sha256=wanted, validator=validator)
+
+
+def stored_file(document: Document) -> Served | None:
+    """If it is one that `copy_file` made."""
+    manifest = json.loads(document.data)
+    if manifest.get("artifactType") != ARTIFACT_TYPE:
+        return None
+    [layer] = manifest["layers"]
+    return Served(digest=document.digest, bytes=layer["size"], sha256=layer["digest"].partition(":")[2])
 
 
 def _artifact(name: str, content: str, size: int) -> Document:

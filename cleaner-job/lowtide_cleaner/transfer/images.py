@@ -124,7 +124,10 @@ class ImageCopy:
         def send(digest: str) -> None:
             target.add(digest, blobs[digest], partial(self._upstream.blob, digest))
 
-        list(in_parallel(send, sorted(blobs, key=blobs.__getitem__, reverse=True), _BLOBS_AT_ONCE))
+        found = in_parallel(lambda digest: target.find(digest, blobs[digest]), blobs)
+        lacking = [digest for digest, is_there in zip(blobs, found, strict=True) if not is_there]
+        target.check_room(sum(map(blobs.__getitem__, lacking)))
+        list(in_parallel(send, sorted(lacking, key=blobs.__getitem__, reverse=True), _BLOBS_AT_ONCE))
         for digest in filter(target.missing.__contains__, self._read):
             target.put_manifest(self._read[digest].document)
             if not self._stored(digest):

@@ -10,7 +10,7 @@ import msgspec
 from lowtide.config import DragonflyConfig
 from lowtide.errors import ConfigError, LowtideError
 from lowtide.resources import Object
-from lowtide_cleaner.registry.http import Answer, KeptServer, trusting
+from lowtide_cleaner.registry.http import Advice, Answer, KeptServer, trusting
 from lowtide_cleaner.transfer.secrets import Secret
 
 _MOST_BYTES = 32 << 20
@@ -60,8 +60,8 @@ class Manager:
         self._deadline, self._login = time.monotonic() + timeout, secret.token()
         if not self._login:
             raise ConfigError(f"The Secret {config.token_secret} needs the key `token`, with a token of Dragonfly's.")
-        fix = f"Put its CA under ca.crt in {secret}"
-        self._server = KeptServer(config.url, trusting(secret.ca_file), "Dragonfly's manager", fix, direct=True)
+        advice = Advice(f"Put its CA under ca.crt in {secret}")
+        self._server = KeptServer(config.url, trusting(secret.ca_file), "the manager", advice, direct=True)
 
     def run(self, kind: str, each: Iterable[Object]) -> list[Job]:
         """Starts a job for each set of arguments, and waits until all have succeeded, which proves little."""
@@ -77,11 +77,11 @@ class Manager:
         pause = 0.0
         while job.state not in ("SUCCESS", "FAILURE"):
             if time.monotonic() > self._deadline:
-                raise LowtideError(f"Dragonfly's {kind} job {job.id} did not end within datasets.timeout.")
+                raise LowtideError(f"The {kind} job {job.id} did not end within datasets.timeout.")
             time.sleep(pause)
             job, pause = self._call("GET", f"/{job.id}"), min(pause * 2 + 0.1, _LONGEST_POLL)
         if job.state == "FAILURE":
-            raise LowtideError(f"Dragonfly's {kind} job {job.id} failed. Its console says why.")
+            raise LowtideError(f"The {kind} job {job.id} failed. The manager's console says why.")
         return job
 
     def _call(self, method: str, path: str, body: Object | None = None) -> Job:
@@ -95,14 +95,15 @@ class Manager:
         fix = {
             401: f"It does not know the token in {self._secret}",
             403: f"The token in {self._secret} has expired, or lacks the scope `job`",
-            500: "See its log: it may not reach the registry, or may lack a password, which datasets.pullSecret gives",
-        }.get(answer.status, "Check datasets.dragonfly.url, and see its log")
+        }.get(answer.status, "See its log, and check datasets.dragonfly.url")
+        if answer.status == 500 and body and body["type"] == "preheat":
+            fix = "See its log. It needs to reach the registry, with datasets.pullSecret if that wants a password"
         if answer.status == 200:
             try:
                 return msgspec.json.decode(answer.data, type=Job)
             except msgspec.DecodeError:
                 pass
-        raise LowtideError(f"{self._server} answered {answer.status}, and with no job. {fix}.")
+        raise LowtideError(f"The manager at {self._config.url} gave no job, but answered {answer.status}. {fix}.")
 
 
 def id_by_url(url: str, config: DragonflyConfig) -> str:

@@ -8,6 +8,8 @@ from lowtide_cleaner.registry import credentials
 from lowtide_cleaner.registry.credentials import Login
 from lowtide_cleaner.registry.http import basic, bearer
 
+CA_ADVICE = "Put its CA under ca.crt in the source's Secret"
+
 
 class Secret:
     """Without a `name`, it holds nothing."""

@@ -3,7 +3,7 @@
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from lowtide.errors import LowtideError, Refused
@@ -20,10 +20,11 @@ _CATALOG_PAGES = ("n=500&last=datasets", "n=500")
 
 
 class Target(Repository):
-    """`origin` is the source's name upstream, under which the registry may have it too."""
+    """`origin` is the source's name upstream, under which the registry may have it too. `room` is in bytes."""
 
-    def __init__(self, client: Client, name: str, origin: str) -> None:
+    def __init__(self, client: Client, name: str, origin: str, room: int | None) -> None:
         super().__init__(client, name)
+        self._room = room
         self._origin, self._others, self._listing = origin, list[str](), threading.Lock()
         # The digests and tags that were found missing, and those of them that are there now.
         self.missing: set[str] = set()
@@ -44,10 +45,25 @@ class Target(Repository):
                         return True
         return False
 
+    def check_room(self, size: int) -> None:
+        """A full volume would stop every push, and distribution 2.8 keeps the half of a blob that did not fit."""
+        if self._room is not None and size > self._room:
+            raise LowtideError(
+                f"It needs {format_bytes(size)}, and the registry's volume has {format_bytes(self._room)} to spare. "
+                "Make room, and have it measured again by `lowtide job -- gc auto-cleanup`."
+            )
+
     def add(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
-        if self.find(digest, size):
-            return
-        self.upload(chunks, lambda: digest, size)
+        def at_most() -> Iterator[bytes]:
+            left = size
+            for chunk in chunks():
+                if (left := left - len(chunk)) < 0:
+                    break
+                yield chunk
+            if left:
+                raise LowtideError(f"Upstream's blob {digest} does not have the size that its manifest states.")
+
+        self.upload(at_most, lambda: digest)
         self.confirm(digest)
         log.info("Copied %s (%s)", digest, format_bytes(size))
 

@@ -198,6 +198,8 @@ spec:
                       image: {type: string, description: The name to pull it by.}
                       digest: {type: string}
                       size: {type: string}
+                      tags: {type: array, items: {type: string}, description: Those that its Jobs may have written.}
+                      copiedAt: {type: string}
                       refreshedAt: {type: string}
                       damaged: {type: boolean, description: Whether a part is missing that could not be put back.}
                       served:

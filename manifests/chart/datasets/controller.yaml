@@ -48,9 +48,3 @@ spec:
       volumes:
         - name: config
           configMap: {name: lowtide}
----
-# The controller lists here the repositories that Datasets have let go, for runs to free.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: lowtide-datasets

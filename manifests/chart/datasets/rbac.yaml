@@ -57,6 +57,10 @@ rules:
   - apiGroups: ['']
     resources: [secrets]
     verbs: [list, watch]
+  # The room on the volume, as runs have measured it.
+  - apiGroups: [lowtide.dev]
+    resources: [cleanupruns]
+    verbs: [list, watch]
   # The record of what is let go.
   - apiGroups: ['']
     resources: [configmaps]

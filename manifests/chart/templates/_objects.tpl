@@ -71,7 +71,7 @@ Nothing here is random or looked up, so that Argo CD and Flux always render the 
   {{- end }}
 {{- else if and (eq $kind "ServiceAccount") (has $name (list "lowtide-cleaner" "lowtide-uninstall")) }}
   {{- include "lowtide.add" (list $object.metadata (dict "annotations" $values.cleaner.serviceAccountAnnotations)) }}
-{{- else if and (eq $kind "ConfigMap") $object.data }}
+{{- else if eq $kind "ConfigMap" }}
   {{- $_ := set $object "data" (merge (dict "config.yaml" (include "lowtide.config" $root)) $values.profileFiles) }}
 {{- else if eq $kind "Deployment" }}
   {{- $template := $object.spec.template }}

@@ -93,6 +93,10 @@ rules:
     resources: [leases]
     resourceNames: [lowtide-datasets]
     verbs: [delete, get]
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [lowtide-datasets]
+    verbs: [delete]
   # Finding the registry by its marks, if the config names none.
   - apiGroups: [apps]
     resources: [deployments, statefulsets]

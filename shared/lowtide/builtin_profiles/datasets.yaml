@@ -12,12 +12,13 @@ kinds:
         ['status.sources.image', 'status.sources.digest', 'spec.sources.image'])
     owns:
       repository: datasets/{name}/{part}
-      parts: object.spec.sources.map(s, s.name) + object.?status.?sources.orValue([]).map(s, s.name)
+      parts: >-
+        object.?status.?purged.orValue(false) ? [] :
+        object.spec.sources.map(s, s.name) + object.?status.?sources.orValue([]).map(s, s.name)
       # Only a status that is up to date tells which version is needed. One from a backup may have none.
       keepsRepository: >-
         object.?status.?observedGeneration.orValue(0) != object.metadata.generation ||
-        !object.?status.?purged.orValue(false) && (!object.?status.?sources.hasValue() ||
-          object.status.sources.exists(s, s.?state.orValue('') != 'Ready'))
+        !object.?status.?sources.hasValue() || object.status.sources.exists(s, s.?state.orValue('') != 'Ready')
       # Anyone may call a repository datasets/…, and in a half-restored cluster a Dataset may only be missing.
       releasedIn: lowtide-datasets
     postpone:

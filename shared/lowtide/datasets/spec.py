@@ -35,7 +35,10 @@ def _is_cron(text: str) -> bool:
 
 def _refresh(text: str) -> str:
     if not _is_cron(text := text.strip()):
-        return _interval(text)
+        try:
+            return _interval(text)
+        except ValueError:
+            raise ValueError(f"must be an interval such as 1h, a schedule such as '0 3 * * *', or {NEVER}") from None
     try:
         if _next_run(text, None, time.time() // 86400 * 86400) is None:
             raise ValueError("never fires; check its day and month")
@@ -100,6 +103,15 @@ class Selector(Model):
     match_labels: dict[str, StrictStr] = Field(default_factory=dict)
     match_expressions: tuple[_Requirement, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _labels_have_a_heading(cls, value: Any) -> Any:
+        """A Pod's nodeSelector has none."""
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            if isinstance(inner, str) and not str(key).startswith("match"):
+                raise ValueError(f"has no key {str(key)[:60]!r}; labels go under matchLabels")
+        return value
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(e.matches(labels) for e in self.match_expressions)
 
@@ -119,13 +131,15 @@ class Distribution(Model):
 
 
 def _named_once(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    if not sources:
+        raise ValueError("must have at least one")
     if len({source.name for source in sources}) < len(sources):
         raise ValueError("two have the same name; rename one")
     return sources
 
 
 class DatasetSpec(Model):
-    sources: Annotated[tuple[Source, ...], Field(min_length=1, max_length=50), AfterValidator(_named_once)]
+    sources: Annotated[tuple[Source, ...], Field(max_length=50), AfterValidator(_named_once)]
     distribution: Distribution = Distribution()
     lifecycle: Lifecycle = Lifecycle()
 

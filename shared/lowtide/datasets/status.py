@@ -66,6 +66,9 @@ class SourceStatus(Progress, kw_only=True):
     digest: str = ""
     size: str = ""
     served: Served | None = None
+    # Those that its Jobs may have written.
+    tags: list[str] = []
+    copied_at: str = ""
     refreshed_at: str = ""
     damaged: bool = False
 

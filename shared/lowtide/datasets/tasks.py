@@ -19,6 +19,8 @@ class Copy(Record, tag="copy", kw_only=True):
     repository: str
     follow: bool = False
     served: Served | None = None
+    # How many bytes it may add, where that is known.
+    room: int | None = None
 
 
 class Preheat(Record, tag="preheat", kw_only=True):
@@ -42,7 +44,9 @@ class Result(Record, kw_only=True):
     error: str = ""
     # Whether the error showed only after a whole download, and will likely do so again.
     costly: bool = False
-    # Of a copy. After an error too, if the last good version was found whole.
+    # Whether the Job did not get to say how far it had come.
+    is_lost: bool = False
+    # Of a copy. After an error too, if the registry has an earlier version whole.
     served: Served | None = None
     followed: bool = False
     # Whether a part of the last good version is missing, and could not be put back.

@@ -58,6 +58,17 @@ def test_a_task_has_the_id_that_dragonflys_own_code_gives(settings, task_id):
     assert id_by_url("https://example.com", DragonflyConfig.model_construct(**settings)) == task_id
 
 
+def test_every_setting_in_the_manual_is_taken():
+    dragonfly = {"url": "http://a:1/", "tokenSecret": "a", "registryUrl": "https://b", "idByDigest": False, "tag": "a"}
+    dragonfly |= {"application": "a", "pieceLength": 4 << 20, "purgeTimeout": "1m"}
+    section = {"pullHost": "a.b:1", "pullSecret": "a", "maxJobs": 1, "maxPulls": 1, "timeout": "1h", "retryAfter": "1s"}
+    config = documents.validate(Config, {"datasets": section | {"dragonfly": dragonfly}}, "config").datasets
+    manual = (PROJECT / "docs/datasets.md").read_text()
+    for model in config, config.dragonfly:
+        assert model.model_fields_set == type(model).model_fields.keys()
+        assert [key for key in model.model_dump(by_alias=True) if key not in manual] == []
+
+
 def test_the_manuals_examples_are_valid():
     texts = [(PROJECT / name).read_text() for name in ("README.md", "docs/datasets.md")]
     blocks = [yaml.safe_load(block.partition("```")[0]) for text in texts for block in text.split("```yaml\n")[1:]]

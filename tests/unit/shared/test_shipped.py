@@ -49,4 +49,4 @@ def test_a_changed_crd_has_a_new_revision():
             hashlib.sha256(str(crd["spec"]).encode()).hexdigest()[:8],
         )
         for crd in crds.values()
-    ] == [("1", "1206fbbd"), ("1", "1eb61de8"), ("1", "02654531"), ("1", "75325289")]
+    ] == [("1", "1206fbbd"), ("1", "1eb61de8"), ("1", "be286bb8"), ("1", "75325289")]

@@ -107,6 +107,21 @@ def test_going_back_to_a_source_after_a_failed_edit_copies_it_again():
     assert life.run()["phase"] == "Ready" and life.started[-1][1].task.follow
 
 
+def test_a_damaged_source_is_copied_anew_when_asked_to_refresh():
+    life = Life(dataset("a", WEB))
+    life.run()
+    assert life.run(86400, lambda start: Result(error="It has changed.", damaged=True))["phase"] == "Failed"
+    life.obj["metadata"]["annotations"] = {"lowtide.dev/refresh": "1"}
+    assert life.run()["phase"] == "Ready" and life.started[-1][1].task.follow
+
+
+def test_a_source_that_has_never_been_copied_lets_nothing_go():
+    life = Life(dataset("a", WEB))
+    life.run(60, lambda start: FAILURE)
+    life.obj["metadata"]["deletionTimestamp"] = format_time(life.now)
+    assert not life.step().has_finalizer and not life.released
+
+
 def test_the_highest_priority_governs_then_the_smallest_name_and_the_dataset_overrides_by_field():
     policies = [
         data_policy("low", {}, 1, ttl="1h"),
@@ -123,15 +138,18 @@ def test_nothing_expires_under_an_invalid_policy():
     assert life.run(7200)["phase"] == "Degraded" and not life.released
     life.world = replace(life.world, policies=[Policy.of(data_policy("keep", {}, expireAction="Retain"))])
     assert life.run()["phase"] == "Expired" and not life.released
+    # Deleting the policy is no word to purge.
     life.world = replace(life.world, policies=[])
-    assert life.run()["purged"] and life.released == {"datasets/a/web"}
+    assert life.run()["lifecycle"]["expireAction"] == "Retain" and not life.released
+    life.edit(lifecycle={"expireAction": "Purge"})
+    assert "purged" in life.step().events[0].message and life.released == {"datasets/a/web:1"}
 
 
 def test_a_source_that_is_removed_goes_even_where_the_rest_is_retained():
     life = Life(dataset("a", WEB, API, ttl="1h", expireAction="Retain", refresh="40m"))
     assert life.run(86400)["phase"] == "Expired" and life.times() == [0, 0, 2400, 2400]
     life.edit(sources=[WEB])
-    assert life.run()["phase"] == "Expired" and life.released == {"datasets/a/api"} and objects.is_ready(life.obj)
+    assert life.run()["phase"] == "Expired" and life.released == {"datasets/a/api:1"} and objects.is_ready(life.obj)
 
 
 def test_nothing_starts_in_a_window_and_a_ready_dataset_stays_ready():
@@ -148,7 +166,11 @@ def test_whatever_happens_it_settles_and_leaves_nothing_behind(seed):
     chance = random.Random(seed)
     life, in_dragonfly = Life(dataset("a", WEB, API, nodes={}, dragonfly={}, refresh="1m"), nodes=5), set()
 
+    written = set()
+
     def answer(start):
+        if start.kind is Kind.COPY:
+            written.add(f"{start.task.repository}:{start.task.source['image'][-1]}")
         if start.kind is Kind.PURGE:
             in_dragonfly.difference_update(start.task.images)
         return success(start, chance.randint(1, 3) if start.kind is Kind.COPY and start.task.follow else 1)
@@ -164,15 +186,20 @@ def test_whatever_happens_it_settles_and_leaves_nothing_behind(seed):
                 life.world = replace(life.world, window=chance.choice([None, None, Window("a run")]))
             case 3:
                 life.now += chance.choice([1, 15])
-            case _ if life.work:
-                name = chance.choice(sorted(life.work))
-                life.end(name, FAILURE if chance.random() < 0.3 else answer(life.work[name][1]))
+            case 4 if chance.random() < 0.3:
+                life.obj["metadata"]["annotations"] = {"lowtide.dev/refresh": str(chance.random())}
+            case _ if running := sorted(name for name, (each, _) in life.work.items() if each.is_active):
+                name = chance.choice(running)
+                failure = chance.choice(
+                    [work.failure("It was killed."), Result(error="Lost.", damaged=True, is_lost=True)]
+                )
+                life.end(name, failure if chance.random() < 0.3 else answer(life.work[name][1]))
         for start in life.step().start:
             in_dragonfly.update(start.task.images if start.kind is Kind.PREHEAT else ())
         status = life.last.status
         assert sum(each.kind is Kind.PULL for each, _ in life.work.values()) <= 3
         assert in_dragonfly <= ({*status.dragonfly.images, *status.dragonfly.retired} if status.dragonfly else set())
-        assert life.released.isdisjoint(f"datasets/a/{source['name']}" for source in life.obj["spec"]["sources"])
+        assert life.released.isdisjoint(entry.image.partition("/")[2] for entry in status.sources)
 
     life.world = replace(life.world, window=None)
     life.obj["spec"]["lifecycle"] = {}
@@ -182,7 +209,7 @@ def test_whatever_happens_it_settles_and_leaves_nothing_behind(seed):
     life.obj["metadata"]["deletionTimestamp"] = format_time(life.now)
     life.run(300, answer)
     assert not life.last.has_finalizer and not life.work and not in_dragonfly
-    assert life.released == {"datasets/a/web", "datasets/a/api"}
+    assert written and life.released >= written
 
 
 def made(kind, status, age=0, **spec):

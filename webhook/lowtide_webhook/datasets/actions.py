@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lowtide import names
 from lowtide.config import DatasetsConfig
+from lowtide.datasets.tasks import Copy
 from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube, ignoring
 from lowtide.resources import DATASETS, POD_TEMPLATES, Object, Resource
@@ -26,7 +27,8 @@ class Actions:
         self.refused: dict[str, Work] = {}
         self._written: list[tuple[Resource, str, str | None]] = []
 
-    def carry_out(self, dataset: Object, decision: Decision, keep: Sequence[str]) -> None:
+    def carry_out(self, dataset: Object, decision: Decision, keep: Sequence[str], room: int | None) -> None:
+        """`keep` is for a purge, and `room` for a copy. Both follow from all Datasets together."""
         finalizers = dataset["metadata"].get("finalizers") or []
         others = [each for each in finalizers if each != names.DATASET_FINALIZER]
         if not decision.has_finalizer:
@@ -42,6 +44,8 @@ class Actions:
         for work in decision.delete:
             self.delete(work)
         for start in decision.start:
+            if isinstance(start.task, Copy):
+                start.task.room = room
             self._start(dataset, start, keep if start.kind is Kind.PURGE else ())
 
     def set_status(self, resource: Resource, obj: Object, status: Object) -> bool:

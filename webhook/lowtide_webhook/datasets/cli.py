@@ -40,9 +40,10 @@ def main(config: Path, metrics_listen: tuple[str, int] | None, context: str | No
         kube, gauges, stopped = Kube.connect(settings.namespace, context), Gauges(), threading.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda *_: stopped.set())
+        # First, as the Pod counts as started once it serves metrics.
+        apply_crds(kube, DATASET_KINDS)
         if metrics_listen:
             _serve(gauges, *metrics_listen)
-        apply_crds(kube, DATASET_KINDS)
         # A container that restarts keeps its Pod's name, and so need not wait out its own Lease.
         holder = os.environ.get("POD_NAME") or f"{os.uname().nodename}-{os.getpid()}"
         lease = Lease(kube, holder, _LEASE_SECONDS, names.DATASETS)

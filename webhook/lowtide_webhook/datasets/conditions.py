@@ -12,7 +12,9 @@ _LONGEST_MESSAGE = 1024
 
 
 def problems_in(status: Status) -> Iterator[str]:
-    yield from (f"Source {entry.name}: {entry.message}" for entry in status.sources if entry.message)
+    for entry in status.sources:
+        if message := entry.message or (entry.damaged and "A part of it is missing from the registry."):
+            yield f"Source {entry.name}: {message}"
     if failing := [entry for entry in status.nodes if entry.failures]:
         told = next((entry.message for entry in failing if entry.message), "")
         yield f"Node {first_few([entry.name for entry in failing])}: {told}"
@@ -29,7 +31,8 @@ def conclude(plan: Plan, status: Status, phase: Phase, is_ready: bool, message: 
     degraded = _condition(plan, status, "Degraded", bool(problem), "Failing" if problem else "AsExpected", problem)
     if problem and problem != before.condition("Degraded").get("message"):
         plan.tell("Failing", problem, warning=True)
-    if phase != status.phase and phase in (Phase.READY, Phase.EXPIRED):
+    is_news = phase != status.phase or (phase is Phase.EXPIRED and message != before.condition("Ready").get("message"))
+    if is_news and phase in (Phase.READY, Phase.EXPIRED):
         plan.tell(phase, message)
     status.phase, status.conditions = phase, [ready, degraded]
 

@@ -11,13 +11,14 @@ from lowtide.datasets.spec import Policy, selecting
 from lowtide.datasets.status import Status
 from lowtide.errors import LowtideError
 from lowtide.kube import ApiError, Kube, ignoring
-from lowtide.resources import DATA_POLICIES, DATASETS, PODS, Object
+from lowtide.resources import CLEANUP_RUNS, DATA_POLICIES, DATASETS, PODS, Object
 from lowtide.units import parse_time
 from lowtide_webhook.datasets import released
 from lowtide_webhook.datasets.actions import Actions
 from lowtide_webhook.datasets.decisions import decide
 from lowtide_webhook.datasets.dragonfly import needed_in_dragonfly
 from lowtide_webhook.datasets.plan import Decision, World
+from lowtide_webhook.datasets.room import room_left
 from lowtide_webhook.datasets.view import View
 from lowtide_webhook.datasets.work import Kind, Work
 from lowtide_webhook.loop import Loop
@@ -74,7 +75,7 @@ class Controller:
         except ApiError as error:
             problems.append(f"Cannot record what Datasets have let go: {error}")
             decided = [entry for entry in decided if not entry[1].released]
-        problems += self._carry_out(decided, work, self._in_dragonfly(datasets, decided))
+        problems += self._carry_out(decided, datasets, work)
         self._tidy(datasets, work, now)
         self._report_on_policies(datasets, world)
         self._actions.catch_up()
@@ -111,12 +112,20 @@ class Controller:
             yield dataset, decision
 
     def _carry_out(
-        self, decided: list[tuple[Object, Decision]], work: dict[str, list[Work]], keep: list[str]
+        self, decided: list[tuple[Object, Decision]], datasets: list[Object], work: dict[str, list[Work]]
     ) -> list[str]:
+        starting = {start.kind for _, decision in decided for start in decision.start}
+        newer = {dataset["metadata"]["name"]: decision.status for dataset, decision in decided}
+        statuses = (
+            {each["metadata"]["name"]: Status.of(each) for each in datasets} | newer if starting - {Kind.PULL} else {}
+        )
+        keep = sorted(image for name, status in statuses.items() for image in needed_in_dragonfly(name, status))
+        room = room_left(self.view.objects(CLEANUP_RUNS), statuses.values())
+
         def attempt(dataset: Object, decision: Decision) -> str | None:
             meta = dataset["metadata"]
             try:
-                self._actions.carry_out(dataset, decision, keep)
+                self._actions.carry_out(dataset, decision, keep, room)
             except LowtideError as error:
                 # An object that has changed or gone brings its own event.
                 is_ordinary = isinstance(error, ApiError) and error.status in (404, 409)
@@ -128,16 +137,6 @@ class Controller:
 
         with ThreadPoolExecutor(_CONCURRENT_WRITES) as pool:
             return list(filter(None, pool.map(lambda entry: attempt(*entry), decided)))
-
-    def _in_dragonfly(self, datasets: list[Object], decided: list[tuple[Object, Decision]]) -> list[str]:
-        """The images that any Dataset has or is to have there, if a purge is about to start."""
-        if not any(start.kind is Kind.PURGE for _, decision in decided for start in decision.start):
-            return []
-        newer = {dataset["metadata"]["uid"]: decision.status for dataset, decision in decided}
-        statuses = {
-            each["metadata"]["name"]: newer.get(each["metadata"]["uid"]) or Status.of(each) for each in datasets
-        }
-        return sorted(image for name, status in statuses.items() for image in needed_in_dragonfly(name, status))
 
     def _tidy(self, datasets: list[Object], work: dict[str, list[Work]], now: float) -> None:
         for name in work.keys() - {dataset["metadata"]["name"] for dataset in datasets}:

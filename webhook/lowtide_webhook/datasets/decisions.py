@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from lowtide import names, postponement
-from lowtide.datasets.sources import repository_of
 from lowtide.datasets.spec import DatasetSpec, Lifecycle, dataset_of, selecting
 from lowtide.datasets.status import Phase, SourceStatus, State, Status
 from lowtide.errors import ConfigError
@@ -13,7 +12,7 @@ from lowtide_webhook.datasets.conditions import conclude, problems_in, show_post
 from lowtide_webhook.datasets.dragonfly import decide_dragonfly, withdraw
 from lowtide_webhook.datasets.nodes import decide_nodes
 from lowtide_webhook.datasets.plan import Decision, Plan, World
-from lowtide_webhook.datasets.sources import decide_source, revision_of
+from lowtide_webhook.datasets.sources import decide_source, let_go, revision_of
 from lowtide_webhook.datasets.work import Kind, Work
 
 
@@ -26,7 +25,7 @@ def decide(dataset: Object, world: World, work: Sequence[Work], free: Mapping[Ki
     _take_changes(meta, status)
 
     if meta.get("deletionTimestamp"):
-        _purge(plan, dataset, status)
+        _purge(plan, status)
         plan.decision.has_finalizer = bool(work or status.dragonfly)
         conclude(plan, status, Phase.TERMINATING, False, "It is being purged.", list(problems_in(status)))
         return plan.finish(status)
@@ -42,8 +41,8 @@ def decide(dataset: Object, world: World, work: Sequence[Work], free: Mapping[Ki
     # While its policy is invalid, a Dataset neither expires nor comes back.
     if not (status.phase == Phase.EXPIRED if problems else plan.has_come(expiry)):
         _provide(plan, dataset, spec, lifecycle, status, problems)
-    elif status.purged or (lifecycle.expire_action == "Purge" and not problems):
-        _purge(plan, dataset, status)
+    elif status.purged or (not problems and _ends_in_purge(lifecycle, status)):
+        _purge(plan, status)
         message = "Its ttl has passed, so it is purged. Raise the ttl to have it back."
         conclude(plan, status, Phase.EXPIRED, False, message, [*problems, *problems_in(status)])
     else:
@@ -76,11 +75,16 @@ def _lifecycle(dataset: Object, spec: DatasetSpec, world: World, status: Status)
     return lifecycle, [policy.problem] if policy and policy.problem else []
 
 
-def _purge(plan: Plan, dataset: Object, status: Status) -> None:
-    if not status.purged:
-        # One that was restored from a backup may have data, and no status.
-        stated = [source["name"] for source in dataset["spec"]["sources"]]
-        plan.decision.released = {repository_of(plan.name, n) for n in (*stated, *(e.name for e in status.sources))}
+def _ends_in_purge(lifecycle: Lifecycle, status: Status) -> bool:
+    """What has been retained goes only if someone says so, and not because its policy was deleted."""
+    if status.phase == Phase.EXPIRED and "expire_action" not in lifecycle.model_fields_set:
+        status.lifecycle["expireAction"] = "Retain"
+    return status.lifecycle["expireAction"] == "Purge"
+
+
+def _purge(plan: Plan, status: Status) -> None:
+    for entry in status.sources:
+        let_go(plan, entry)
     status.purged, status.sources, status.nodes = True, [], []
     status.sources_ready = status.nodes_ready = status.size = ""
     withdraw(plan, status)
@@ -88,7 +92,9 @@ def _purge(plan: Plan, dataset: Object, status: Status) -> None:
 
 def _drop_removed(plan: Plan, spec: DatasetSpec, status: Status) -> None:
     stated = {source.name for source in spec.sources}
-    plan.decision.released = {repository_of(plan.name, e.name) for e in status.sources if e.name not in stated}
+    for entry in status.sources:
+        if entry.name not in stated:
+            let_go(plan, entry)
     status.sources = [entry for entry in status.sources if entry.name in stated]
 
 
@@ -97,7 +103,6 @@ def _provide(
 ) -> None:
     _drop_removed(plan, spec, status)
     known, status.purged = {entry.name: entry for entry in status.sources}, False
-    plan.decision.claimed = {repository_of(plan.name, each.name) for each in spec.sources if each.name not in known}
     status.sources = [known.get(each.name) or SourceStatus(name=each.name) for each in spec.sources]
 
     waiting = []
@@ -122,6 +127,8 @@ def _provide(
         phase = Phase.READY
     stored = status.condition("Ready")
     message = f"Waiting for {first_few(waiting)}." if waiting else "All its sources are at hand."
+    if status.nodes_ready == "0/0":
+        message += " No Ready node matches its selector."
     conclude(plan, status, phase, not waiting, problems[0] if phase is Phase.FAILED else message, problems)
     is_held = postponement.annotation(dataset) is not None or not is_running
     if plan.is_postponed and is_held and phase in (Phase.PENDING, Phase.PROVISIONING):

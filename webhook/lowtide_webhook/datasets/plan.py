@@ -62,7 +62,7 @@ class Event(NamedTuple):
 class Decision:
     """To survive a kill at any point, it is carried out in the order of its fields."""
 
-    # Repositories that the next run may free, and those that are no longer among them.
+    # As `repository:tag`: what the next run may free, and those that are no longer among them.
     released: set[str] = field(default_factory=set)
     claimed: set[str] = field(default_factory=set)
     has_finalizer: bool = True

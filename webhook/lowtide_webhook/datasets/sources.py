@@ -18,9 +18,10 @@ def decide_source(plan: Plan, source: Source, entry: SourceStatus, lifecycle: Li
     name, revision = Kind.COPY.name_for(plan.name, source.name), revision_of(source)
     repository = repository_of(plan.name, source.name)
     if result := plan.count(entry, name, revision):
-        _note(plan, entry, result, f"{repository}:{source.tag}")
+        _note(plan, entry, result, repository, source.tag)
     if entry.image:
-        entry.image = f"{plan.world.host}/{entry.image.partition('/')[2]}"
+        entry.image = f"{plan.world.host}/{(image := entry.image.partition('/')[2])}"
+        plan.decision.claimed.add(image)
 
     is_current = entry.revision == revision
     refresh_at = lifecycle.refresh_after(time_of(entry.refreshed_at)) if is_current and entry.refreshed_at else 0.0
@@ -31,12 +32,13 @@ def decide_source(plan: Plan, source: Source, entry: SourceStatus, lifecycle: Li
         task = Copy(source=source.stated(), repository=repository, follow=follow, served=served)
         if secret and secret not in plan.world.secrets:
             entry.message = (
-                f"No Secret {secret} allows its use by Datasets. If it may go to this source's address, run "
+                f"The Secret {secret} is missing, or lacks its label. If it may go to this source's address, run "
                 f"`kubectl -n {plan.world.namespace} label secret {secret} {names.SOURCE_SECRET_LABEL}=true`."
             )
         elif plan.start(Start(name, Kind.COPY, revision, task, {SOURCE_SECRET: secret})) and not is_current:
             # This Job may move the tag, so going back to the earlier source must copy again.
             entry.revision = ""
+            entry.tags = sorted({*entry.tags, source.tag})
 
     if not is_current and name in plan.running(Kind.COPY):
         entry.state = State.COPYING
@@ -46,13 +48,26 @@ def decide_source(plan: Plan, source: Source, entry: SourceStatus, lifecycle: Li
         entry.state = State.READY if is_current else State.PENDING
 
 
-def _note(plan: Plan, entry: SourceStatus, result: Result, image: str) -> None:
+def let_go(plan: Plan, entry: SourceStatus, but: str = "") -> None:
+    """Only the tags that its Jobs may have written. Others in its repository are someone else's."""
+    plan.decision.released.update(f"{repository_of(plan.name, entry.name)}:{tag}" for tag in entry.tags if tag != but)
+    entry.tags = [but] if but else []
+
+
+def _note(plan: Plan, entry: SourceStatus, result: Result, repository: str, tag: str) -> None:
+    image = f"{repository}:{tag}"
+    if result.served:
+        let_go(plan, entry, but=tag)
+    elif not result.is_lost and not entry.image.endswith(f"/{image}"):
+        # The tag is the last thing that a Job writes.
+        entry.tags = [each for each in entry.tags if each != tag]
     entry.damaged = not result.served and (entry.damaged or result.damaged)
     if result.followed and not result.error:
         entry.refreshed_at = format_time(plan.now)
     if not (served := result.served):
         return
-    if served.digest != entry.digest:
+    if served.digest != entry.digest and not result.error:
+        entry.copied_at = format_time(plan.now)
         plan.tell("Copied", f"{image} is now {served.digest} ({format_bytes(served.bytes)}).")
     elif result.repaired and entry.image.endswith(f"/{image}"):
         plan.tell("Repaired", f"Put back {format_count(result.repaired, 'missing part')} of {image}.")

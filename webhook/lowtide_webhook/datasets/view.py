@@ -10,6 +10,7 @@ from lowtide.config import DatasetsConfig
 from lowtide.datasets.spec import Policy
 from lowtide.kube import Kube
 from lowtide.resources import (
+    CLEANUP_RUNS,
     DATA_POLICIES,
     DATASETS,
     JOBS,
@@ -37,6 +38,7 @@ class View:
         queries: dict[Resource, Object] = {
             DATASETS: {},
             DATA_POLICIES: {},
+            CLEANUP_RUNS: {},
             JOBS: {"labelSelector": ours},
             PODS: {"labelSelector": ours},
             NODES: {},
@@ -59,7 +61,9 @@ class View:
 
     def behind(self) -> list[str]:
         """The kinds that are not followed right now. A missing policy, for one, could expire a Dataset."""
-        return [str(resource) for resource, mirror in self._mirrors.items() if not mirror.is_current()]
+        # The webhook applies the CleanupRuns' CRD, and nothing here waits for the webhook.
+        needed = (resource for resource in self._mirrors if resource != CLEANUP_RUNS)
+        return [str(resource) for resource in needed if not self._mirrors[resource].is_current()]
 
     def objects(self, resource: Resource) -> list[Object]:
         return self._mirrors[resource].objects()

@@ -87,7 +87,7 @@ def of_pull(pod: Object, now: float, timeout: float) -> Work:
 
 
 def failure(message: str) -> Result:
-    return Result(error=printable(message.strip())[:LONGEST_ERROR])
+    return Result(error=printable(message.strip())[:LONGEST_ERROR], is_lost=True)
 
 
 def _result_of_job(job: Object, pods: Sequence[Object], now: float) -> Result | None:

@@ -29,8 +29,9 @@ def transfer(lowtide, registry, tmp_path):
 def copy(transfer):
     """`after` is an earlier result."""
 
-    def run(source, after=None, follow=True, to="datasets/a", secret=None, **options):
+    def run(source, after=None, follow=True, to="datasets/a", secret=None, room=None, **options):
         task = {"type": "copy", "source": source, "repository": f"{to}/{source['name']}", "follow": follow}
+        task["room"] = room
         return transfer(task | {"served": after and after["served"]}, secrets={"source": secret or {}}, **options)
 
     return run

@@ -100,3 +100,12 @@ def test_a_token_follows_a_redirect_only_on_its_own_host_and_is_never_quoted(reg
         assert "error" not in copy(file_source("weights", f"{hub.url}/model.bin", MODEL, "hub"), secret=secret)
     assert {headers["Authorization"] for _, _, headers in hub.requests} == {"Bearer secret-token"}
     assert {headers.get("Authorization") for _, _, headers in files.requests} == {None}
+
+
+def test_a_file_that_does_not_fit_is_not_written_and_an_earlier_copy_is_served(registry, files, copy):
+    source = file_source("weights", files.serve("/model.bin", MODEL))
+    assert "It needs 3.0 MiB" in copy(source, room=MIB)["error"] and not list(registry.root.glob("**/data"))
+    result = copy(source, room=4 * MIB)
+    files.intercept = lambda request: None if request.path == "/gone" else (302, {"Location": "/gone"}, b"")
+    failed = copy(source)
+    assert "redirects to" in failed["error"] and failed["served"]["digest"] == result["served"]["digest"]

@@ -192,3 +192,24 @@ def test_a_chart_is_copied_by_its_digest_and_is_nothing_for_nodes(registry, upst
     pinned = images.push(upstream, "charts/shop", images.chart("shop", "1.0.0"))
     assert "runnable" not in copy(image_source("shop", upstream, pinned))["served"]
     images.assert_pulls(registry, "datasets/a/shop:latest", fast=True)
+
+
+def test_a_copy_that_does_not_fit_or_whose_upstream_fails_leaves_no_data(registry, upstream, copy):
+    base = [images.layer("base", 2 * MIB)]
+    images.push(registry, "team/other:1", images.image("other", base=base))
+    images.push(upstream, "web:1", image := images.image("web", base=base, size=MIB))
+    source, before = image_source("web", upstream, "web:1"), registry.stored_blobs()
+    assert "It needs 1.0 MiB" in copy(source, room=MIB // 2)["error"] and registry.stored_blobs() == before
+
+    images.blob_path(upstream.root, image.layers[1]).write_bytes(image.layers[1].data[:-9])
+    assert "does not have the size" in copy(source, room=2 * MIB)["error"]
+    assert not list(registry.root.glob("**/_uploads/*/data"))
+
+
+def test_without_upstream_a_new_dataset_serves_the_whole_copy_that_is_there(registry, upstream, copy):
+    images.push(upstream, "web:1", image := images.multi_arch("web"))
+    result = copy(source := image_source("web", upstream, "web:1"))
+    failed = copy(source | {"plainHTTP": False})
+    assert "set plainHTTP" in failed["error"] and failed["served"] == result["served"]
+    shutil.rmtree(images.blob_path(registry.root, image.children[0].layers[0]).parent)
+    assert copy(source | {"plainHTTP": False}).keys() == {"error", "followed", "log"}

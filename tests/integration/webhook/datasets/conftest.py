@@ -14,7 +14,8 @@ def config(request, cluster, api, registry, lowtide):
     if "dragonfly" in request.fixturenames:
         api.create(datasets.secret("dragonfly", allowed=False, token=TOKEN))
         url = request.getfixturevalue("dragonfly").url
-        lowtide.config["datasets"]["dragonfly"] = {"url": url, "tokenSecret": "dragonfly"}
+        by_name = registry.url.replace("127.0.0.1", "localhost")
+        lowtide.config["datasets"]["dragonfly"] = {"url": url, "tokenSecret": "dragonfly", "registryUrl": by_name}
     return lowtide.config
 
 

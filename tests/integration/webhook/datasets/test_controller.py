@@ -136,6 +136,8 @@ MISTAKES = [
     (dataset("a", FILE).with_(lifecycle={"ttl": "1d"}), "the nearest right one is 'spec.lifecycle'"),
     (dataset("a", FILE | {"sha256": None}), "spec.sources[0].sha256 has no value"),
     (dataset("a", FILE).with_(spec={"distribution": {"nodes": None}}), "spec.distribution.nodes has no value"),
+    (dataset("a", FILE, nodes={"selector": {"gpu": "true"}}), "labels go under matchLabels"),
+    (dataset("a", FILE, refresh="daily"), "a schedule such as"),
     (dataset("a" * 64, FILE), "metadata.name"),
     (dataset("a", FILE, namespace="default"), "metadata.namespace must be lowtide"),
     (data_policy("a", {}).with_(spec={"selector": {"matchLabel": {"a": "b"}}}), "spec.selector.matchLabel"),
@@ -147,7 +149,7 @@ def test_a_bad_object_is_refused_at_apply_or_else_shown_as_failed(cluster, api, 
     for obj, named in MISTAKES:
         with pytest.raises(ApiError, match=re.escape(named)) as refusal:
             api.create(obj)
-        assert "hunter2" not in refusal.value.message
+        assert "hunter2" not in refusal.value.message and "at least 1 item" not in refusal.value.message
     blank = "{apiVersion: lowtide.dev/v1alpha1, kind: DataLifecyclePolicy, metadata: {name: a, namespace: lowtide},\n"
     blank += "spec: {selector: {matchLabels: }, lifecycle: {ttl: 1s}}}"
     assert "spec.selector" in cluster.kubectl("apply", "-f-", input=f"---\n{blank}", check=False).stderr

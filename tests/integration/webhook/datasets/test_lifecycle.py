@@ -43,7 +43,7 @@ def test_runs_keep_what_a_dataset_has_and_free_what_it_lets_go(
 ):
     images.push(upstream, "web:1", ONE)
     images.push(upstream, f"web:{images.referrer_tag(ONE, '.sig')}", images.image("signature"))
-    foreign = [images.push(registry, f"datasets/{name}:v1", images.image(name)) for name in ("mine/set", "ml/other")]
+    foreign = [images.push(registry, f"datasets/{name}:v1", images.image(name)) for name in ("mine/set", "ml/web")]
     theirs = registry.stored_blobs()
     start_controller()
     sources = [image_source("web", upstream, "web:1"), file_source("model", files.serve("/m.bin", b"model"), b"model")]
@@ -94,6 +94,37 @@ def test_a_half_restored_cluster_costs_a_dataset_nothing(api, registry, upstream
     api.create(wanted.with_(metadata={"namespace": "other"}, status={"purged": True, "observedGeneration": 1}))
     assert clean(lowtide)["removed"] == []
     images.assert_pulls(registry, WEB, fast=True)
+
+
+def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide, start_controller, wait):
+    for tag in "1", "2":
+        images.push(upstream, f"web:{tag}", images.image(tag))
+    images.push(registry, "datasets/typo/web:v1", images.image("mine"))
+    start_controller()
+    typo = wait(api.create(dataset("typo", image_source("web", upstream, "web:v2"))), "Failed")
+    obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    wait(api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:2")]}}))
+    images.push(registry, "datasets/ml/web:mine", images.image("mine too"))
+    delete(api, typo)
+
+    clean(lowtide)
+
+    assert registry.tags("datasets/ml/web") == ["2", "mine"]
+    images.assert_pulls(registry, "datasets/typo/web:v1", fast=True)
+
+
+def test_a_copy_goes_by_the_room_that_the_last_run_found(api, files, lowtide, start_controller, wait):
+    clean(lowtide)
+    status = {"storage": {"availableBytes": 2000}, "completionTime": "2020-01-01T00:00:00Z"}
+    api.patch(api.list("CleanupRun")[0], {"status": status}, subresource="status")
+    start_controller()
+    one, two = (
+        dataset(name, file_source("f", files.serve(f"/{name}", name.encode() * 400))) for name in ("one", "two")
+    )
+    wait(api.create(one))
+    assert "needs 1.2 KiB, and the registry's volume has 600 B to spare" in problem(wait(api.create(two), "Failed"))
+    clean(lowtide)
+    wait(two)
 
 
 def test_a_kind_that_cannot_be_read_may_use_what_was_let_go(cluster, api, upstream, lowtide, start_controller, wait):
@@ -161,6 +192,7 @@ def test_a_ttl_ends_in_purge_or_retain_and_raising_it_undoes_the_run(
     upstream.stop()
     wait(api.patch(found["Purge"], {"spec": {"lifecycle": {"ttl": "1d"}}}), "Failed")
     clean(lowtide)
+    wait(found["Purge"], "Degraded", lambda obj: source_status(obj, "purge")["state"] == "Stale")
     images.assert_pulls(registry, "datasets/purge/purge:1", "datasets/retain/retain:1", fast=True)
 
 
@@ -189,6 +221,8 @@ def test_a_run_waits_for_a_copy_and_postpones_the_next(
     images.push_blob(request.getfixturevalue("registry"), "garbage", images.layer("garbage"))
     if with_webhook:
         request.addfinalizer(Webhook(cluster, tmp_path / "webhook", **config).__enter__().kill)
+        path = api.collection("DataLifecyclePolicy", "lowtide") + "?dryRun=All"
+        assert "older ones do now" in api.request("POST", path, data_policy("all", {}, ttl="1h")).headers["Warning"]
     start_controller()
     jobs.held = {"copy"}
     early = wait(api.create(dataset("early", source := image_source("web", upstream, "web:1"))), "Provisioning")
