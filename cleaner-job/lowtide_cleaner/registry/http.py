@@ -19,7 +19,8 @@ from lowtide_cleaner.runtime.parallel import WORKERS
 Headers = Mapping[str, str]
 Body = bytes | Iterable[bytes] | None
 
-CHUNK = 1 << 18
+# From 128 KiB on, the C library takes each buffer from the kernel anew, which doubles the time spent there.
+CHUNK = 120 << 10
 # Between the tries of a transfer that was cut.
 RETRY_PAUSES = (0.2, 1.0, 4.0, 10.0)
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
