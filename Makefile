@@ -6,13 +6,16 @@ READY := .venv/.installed
 TESTBED := PYTHONPATH=tests $(BIN)/python -m testbed
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 --python-platform linux
 
+FAULTS := $(addprefix tests/integration/cleaner/,gc/faults gc/races gc/test_interruptions.py gc/test_sick_storage.py storage/s3/test_interruptions.py)
+FAULTS += $(addprefix tests/integration/webhook/,test_faults.py test_rotation.py datasets/test_faults.py)
+
 # docker, podman or buildah
 BUILDER ?= docker
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 image = $(addsuffix /,$(IMAGE_PREFIX:%/=%))lowtide-$(1):$(VERSION)
 build_image = $(BUILDER) build $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS) -f Dockerfile.$(1) -t $(call image,$(1)) .
 
-.PHONY: help demo test test-unit soak bench e2e tutorial test-wheel images dist lint format roles lock tools clean
+.PHONY: help demo test test-faults test-unit soak bench e2e tutorial test-wheel images dist lint format roles lock tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -20,8 +23,11 @@ help: ## List the targets
 demo: tools ## Show a cleanup on a real API server and registry; KEEP=1 leaves them up
 	@$(TESTBED).demo $(if $(filter 1,$(KEEP)),--keep)
 
-test: tools ## Run the unit and integration tests; ARGS go to pytest
-	$(BIN)/pytest -n 3 $(ARGS)
+test: tools ## Run the unit and integration tests, but for those of test-faults; ARGS go to pytest
+	$(BIN)/pytest -n 3 $(addprefix --ignore=,$(FAULTS)) $(ARGS)
+
+test-faults: tools ## Run the integration tests of kills, races and failing servers; ARGS go to pytest
+	$(BIN)/pytest -n 3 $(FAULTS) $(ARGS)
 
 test-unit: $(READY) ## Run the unit tests, which need no server; ARGS go to pytest
 	$(BIN)/pytest -n 2 tests/unit $(ARGS)

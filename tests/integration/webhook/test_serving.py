@@ -50,7 +50,8 @@ def test_it_intercepts_only_its_kinds_and_writer_pods_and_fails_open(api, webhoo
         for rule in entry["rules"]
         for resource in rule["resources"]
     }
-    kinds = {("clustervirtualimages",), ("virtualimages",), ("virtualdisks",), ("imagelifecyclepolicies",)}
+    kinds = {("clustervirtualimages",), ("virtualimages",), ("virtualdisks",)}
+    kinds |= {("imagelifecyclepolicies",), ("datasets",), ("datalifecyclepolicies",)}
     assert intercepted == kinds | {("pods", "true"), ("pods", "dvcr-data-importer")}
 
 

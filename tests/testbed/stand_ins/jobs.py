@@ -54,7 +54,7 @@ class JobRunner:
 
     def _run(self):
         try:
-            while not self._stopped.wait(0.05):
+            while not self._stopped.wait(0.1):
                 with suppress(ApiError):
                     self._pass()
         except Exception as error:
