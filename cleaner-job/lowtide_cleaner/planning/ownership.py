@@ -8,6 +8,7 @@ from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
+from lowtide_cleaner.model.graph import subject_of
 from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
@@ -99,10 +100,12 @@ class Ownership:
         """In a platform's repository, all may go that the cluster does not keep."""
         if not self.manages(repository.name):
             return None
-        name, all_may_go = repository.name, self._by_name(repository.name)
-        reasons = {
-            tag: self._reason(name, tag) for tag in repository.tags if all_may_go or f"{name}:{tag}" in self._owners
-        }
+        name, tags = repository.name, list(repository.tags)
+        if not self._by_name(name):
+            # Signatures came with what was let go, and may have outlasted it by their age.
+            attached = {tag for tag in tags if subject_of(inventory, tag, repository.tags[tag].target)}
+            tags = [tag for tag in tags if tag in attached or f"{name}:{tag}" in self._owners]
+        reasons = {tag: self._reason(name, tag) for tag in tags}
         return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
 
     def owner_of(self, repository: str, tag: str | None) -> Owner | None:

@@ -1,5 +1,7 @@
 """The task `copy`: one source into its repository."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -30,24 +32,26 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
     source, own = documents.validate(Source, task.source, "The source"), open_writer(registry)
     secret = Secret(secrets / SOURCE_SECRET, source.secret_ref.name if source.secret_ref else None)
     origin = source.upstream[1].repository if source.image else task.repository
-    result, served = Result(followed=task.follow), task.served
-    for follow in [True, False] if task.follow else [False]:
+    before, fetch = task.served, partial(_copy_image if source.image else copy_file, source, secret)
+
+    def attempt(work: Callable[[Target], Served | None]) -> Result:
         target = Target(own, task.repository, origin, task.room)
         try:
-            if follow or served:
-                result.served = (_copy_image if source.image else copy_file)(source, secret, target, served, follow)
-            else:
-                result.served = _found_in(target, source)
+            after = work(target)
         except LowtideError as error:
-            result.costly |= isinstance(error, Mismatch)
-            result.damaged = not follow and bool(served and target.missing - target.added)
-            if follow or served:
-                result.error = " ".join(dict.fromkeys(filter(None, [result.error, str(error)])))
-        else:
-            is_same = served and result.served and replace(served, validator="") == replace(result.served, validator="")
-            result.repaired = len(target.added) if is_same else 0
-            break
-    return result
+            is_lacking = bool(target.missing - target.added)
+            return Result(error=str(error), costly=isinstance(error, Mismatch), damaged=is_lacking)
+        is_same = before and after and replace(before, validator="") == replace(after, validator="")
+        return Result(served=after, repaired=len(target.added) if is_same else 0)
+
+    verify = partial(fetch, served=before, follow=False)
+    if not task.follow:
+        return attempt(verify)
+    if not (followed := attempt(partial(fetch, served=before, follow=True))).error:
+        return replace(followed, followed=True)
+    kept = attempt(verify) if before else Result(served=attempt(partial(_found_in, source=source)).served)
+    errors = dict.fromkeys(filter(None, [followed.error, kept.error]))
+    return replace(kept, error=" ".join(errors), costly=followed.costly or kept.costly)
 
 
 def _found_in(target: Target, source: Source) -> Served | None:

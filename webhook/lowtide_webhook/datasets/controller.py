@@ -114,11 +114,10 @@ class Controller:
     def _carry_out(
         self, decided: list[tuple[Object, Decision]], datasets: list[Object], work: dict[str, list[Work]]
     ) -> list[str]:
-        starting = {start.kind for _, decision in decided for start in decision.start}
-        newer = {dataset["metadata"]["name"]: decision.status for dataset, decision in decided}
-        statuses = (
-            {each["metadata"]["name"]: Status.of(each) for each in datasets} | newer if starting - {Kind.PULL} else {}
-        )
+        statuses = {}
+        if any(start.task for _, decision in decided for start in decision.start):
+            statuses = {each["metadata"]["name"]: Status.of(each) for each in datasets}
+            statuses |= {each["metadata"]["name"]: decision.status for each, decision in decided}
         keep = sorted(image for name, status in statuses.items() for image in needed_in_dragonfly(name, status))
         room = room_left(self.view.objects(CLEANUP_RUNS), statuses.values())
 

@@ -62,7 +62,7 @@ def _note(plan: Plan, entry: SourceStatus, result: Result, repository: str, tag:
         # The tag is the last thing that a Job writes.
         entry.tags = [each for each in entry.tags if each != tag]
     entry.damaged = not result.served and (entry.damaged or result.damaged)
-    if result.followed and not result.error:
+    if result.followed:
         entry.refreshed_at = format_time(plan.now)
     if not (served := result.served):
         return

@@ -212,4 +212,4 @@ def test_without_upstream_a_new_dataset_serves_the_whole_copy_that_is_there(regi
     failed = copy(source | {"plainHTTP": False})
     assert "set plainHTTP" in failed["error"] and failed["served"] == result["served"]
     shutil.rmtree(images.blob_path(registry.root, image.children[0].layers[0]).parent)
-    assert copy(source | {"plainHTTP": False}).keys() == {"error", "followed", "log"}
+    assert copy(source | {"plainHTTP": False}).keys() == {"error", "log"}

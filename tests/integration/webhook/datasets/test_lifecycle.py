@@ -104,12 +104,16 @@ def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide,
     typo = wait(api.create(dataset("typo", image_source("web", upstream, "web:v2"))), "Failed")
     obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
     wait(api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:2")]}}))
-    images.push(registry, "datasets/ml/web:mine", images.image("mine too"))
+    images.push(registry, "datasets/ml/web:mine", mine := images.image("mine too"))
+    # Of my image, and of a version that an earlier run has removed.
+    signed, orphan = (images.referrer_tag(subject, ".sig") for subject in (mine, ONE))
+    for tag in signed, orphan:
+        images.push(registry, f"datasets/ml/web:{tag}", images.image(tag))
     delete(api, typo)
 
     clean(lowtide)
 
-    assert registry.tags("datasets/ml/web") == ["2", "mine"]
+    assert registry.tags("datasets/ml/web") == ["2", "mine", signed]
     images.assert_pulls(registry, "datasets/typo/web:v1", fast=True)
 
 
