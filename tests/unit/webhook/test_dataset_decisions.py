@@ -145,6 +145,18 @@ def test_nothing_expires_under_an_invalid_policy():
     assert "purged" in life.step().events[0].message and life.released == {"datasets/a/web:1"}
 
 
+@pytest.mark.parametrize("seconds", [60, 7200], ids=["before-expiry", "after-expiry"])
+def test_retain_outlasts_its_policy_and_an_invalid_edit(seconds):
+    life = Life(dataset("a", WEB, ttl="1h"), data_policy("keep", {}, expireAction="Retain"))
+    life.run(seconds)
+    life.world = replace(life.world, policies=[])
+    life.edit(sources=[WEB, WEB])
+    assert life.run()["phase"] == "Failed"
+    life.edit(sources=[WEB])
+    status = life.run(7200)
+    assert (status["phase"], status["lifecycle"]["expireAction"], life.released) == ("Expired", "Retain", set())
+
+
 def test_a_source_that_is_removed_goes_even_where_the_rest_is_retained():
     life = Life(dataset("a", WEB, API, ttl="1h", expireAction="Retain", refresh="40m"))
     assert life.run(86400)["phase"] == "Expired" and life.times() == [0, 0, 2400, 2400]

@@ -41,7 +41,7 @@ def decide(dataset: Object, world: World, work: Sequence[Work], free: Mapping[Ki
     # While its policy is invalid, a Dataset neither expires nor comes back.
     if not (status.phase == Phase.EXPIRED if problems else plan.has_come(expiry)):
         _provide(plan, dataset, spec, lifecycle, status, problems)
-    elif status.purged or (not problems and _ends_in_purge(lifecycle, status)):
+    elif status.purged or (not problems and lifecycle.expire_action == "Purge"):
         _purge(plan, status)
         message = "Its ttl has passed, so it is purged. Raise the ttl to have it back."
         conclude(plan, status, Phase.EXPIRED, False, message, [*problems, *problems_in(status)])
@@ -71,15 +71,11 @@ def _lifecycle(dataset: Object, spec: DatasetSpec, world: World, status: Status)
     """The one in force, and what is wrong with the policy."""
     policy = next(iter(selecting(world.policies, dataset)), None)
     lifecycle = spec.lifecycle.over(policy.lifecycle) if policy else spec.lifecycle
+    # Only a stated Purge replaces Retain, so that deleting a policy costs no data.
+    if status.lifecycle.get("expireAction") == "Retain":
+        lifecycle = lifecycle.over(Lifecycle.model_validate({"expireAction": "Retain"}))
     status.lifecycle = lifecycle.model_dump(by_alias=True) | ({"policy": policy.name} if policy else {})
     return lifecycle, [policy.problem] if policy and policy.problem else []
-
-
-def _ends_in_purge(lifecycle: Lifecycle, status: Status) -> bool:
-    """What has been retained goes only if someone says so, and not because its policy was deleted."""
-    if status.phase == Phase.EXPIRED and "expire_action" not in lifecycle.model_fields_set:
-        status.lifecycle["expireAction"] = "Retain"
-    return status.lifecycle["expireAction"] == "Purge"
 
 
 def _purge(plan: Plan, status: Status) -> None:
