@@ -3,7 +3,6 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from lowtide import names
 from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
@@ -31,14 +30,12 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
             usage.keep_repository(repository, Use(owner, "as the owner of its repository"))
 
 
-def add_released(usage: Usage, kind: Kind, config_map: Object) -> None:
-    """Notes the tags that their owners have let go, if this is the record of them."""
-    meta = config_map["metadata"]
-    if kind.owns and kind.owns.released_in == meta["name"]:
-        for image in (config_map.get("data") or {}).get(names.RELEASED_KEY, "").split():
-            if found := kind.owns.owner_of(repository := image.partition(":")[0]):
-                for key in repository, image:
-                    usage.owners.setdefault(key, Owner(kind.kind, meta["namespace"], found[1]))
+def add_released(usage: Usage, kind: Kind, namespace: str, images: Sequence[str]) -> None:
+    """Notes the images, as `repository:tag`, that their owners have let go."""
+    for image in images:
+        if kind.owns and (found := kind.owns.owner_of(repository := image.partition(":")[0])):
+            for key in repository, image:
+                usage.owners.setdefault(key, Owner(kind.kind, namespace, found[1]))
 
 
 def searched_part(kinds: Sequence[Kind], obj: Object) -> Object:

@@ -225,10 +225,11 @@ class Reader:
             if uid and version and feed.exhausted.get(uid) == version:
                 return
             if source.resource == CONFIG_MAPS and meta["name"] in self._records:
-                # It names what is to go.
+                # The released tags are what is to go, so they are no references. Its other keys may be a user's.
+                obj = obj | {"data": dict(obj.get("data") or {})}
+                released = obj["data"].pop(names.RELEASED_KEY, "").split()
                 if is_at_home:
-                    add_released(self._usage, self._records[meta["name"]], obj)
-                return
+                    add_released(self._usage, self._records[meta["name"]], meta["namespace"], released)
             spent = _source_of_import(obj) if source.resource == CLAIMS else spent_references(source.kinds, obj)
             searched = searched_part(source.kinds, _without_own_arguments(obj))
             whole = self._references.add_object(source.resource.kind, searched, spent, feed.cluster)

@@ -177,6 +177,23 @@ def test_a_policy_refreshes_and_verifies_and_a_failure_leaves_the_last_version(
     wait_for(lambda: {"Failing", "Repaired"} <= reasons(api), "the Events")
 
 
+def test_a_config_map_that_only_has_the_records_name_keeps_what_it_names(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    start_controller()
+    wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    meta = {"name": "lowtide-datasets", "namespace": "default"}
+    api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": {"image": f"registry.test/{WEB}"}})
+    api.delete("Dataset", "ml", "lowtide")
+    wait_for(lambda: not api.find("Dataset", "ml", "lowtide"), "the Dataset is gone")
+    clean(lowtide)
+    images.assert_pulls(registry, WEB, fast=True)
+    api.delete("ConfigMap", "lowtide-datasets", "default")
+    clean(lowtide)
+    images.assert_gone(registry, WEB)
+
+
 def test_a_ttl_ends_in_purge_or_retain_and_raising_it_undoes_the_run(
     api, registry, upstream, lowtide, start_controller, wait
 ):
