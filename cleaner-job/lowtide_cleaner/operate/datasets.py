@@ -17,7 +17,7 @@ def summary(dataset: Object) -> Object:
         "phase": status.phase or Phase.PENDING,
         "sources": status.sources_ready,
         "nodes": status.nodes_ready,
-        "bytes": sum(entry.served.bytes for entry in status.sources if entry.served),
+        "bytes": status.served_bytes,
         "message": status.problem or "The controller has not seen it.",
     }
 

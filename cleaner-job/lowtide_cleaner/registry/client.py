@@ -62,17 +62,17 @@ class Registry:
         """A redirect counts as yes and is not followed: with S3, a stale cache redirects to data that is gone."""
         status = self._ask("HEAD", repository, f"blobs/{digest}", "pull")
         if status != 404 and not 200 <= status < 400:
-            raise self.odd_answer(status)
+            raise self._odd_answer(status)
         return status != 404
 
     def takes_writes(self, repository: str) -> bool:
         """By a PUT of an empty manifest, which no registry stores. A read-only one refuses the method itself."""
         status = self._ask("PUT", repository, "manifests/probe", "pull,push")
         if status >= 500:
-            raise self.odd_answer(status)
+            raise self._odd_answer(status)
         return status != 405
 
-    def odd_answer(self, status: int) -> Refused:
+    def _odd_answer(self, status: int) -> Refused:
         return (Down if status in (502, 503, 504) else Refused)(
             Reason.REGISTRY_UNREACHABLE,
             f"The registry at {self.url} answered {status}. Check the URL's scheme and port, and its log.",

@@ -116,6 +116,10 @@ class Status(Record, kw_only=True):
         return next((entry for entry in self.conditions if entry.get("type") == kind), {})
 
     @property
+    def served_bytes(self) -> int:
+        return sum(entry.served.bytes for entry in self.sources if entry.served)
+
+    @property
     def is_failing(self) -> bool:
         return self.condition("Degraded").get("status") == "True"
 

@@ -25,13 +25,13 @@ def problems_in(status: Status) -> Iterator[str]:
 
 def conclude(plan: Plan, status: Status, phase: Phase, is_ready: bool, message: str, problems: list[str]) -> None:
     """`status` still has its old phase and conditions."""
-    problem, before = " ".join(problems)[:_LONGEST_MESSAGE], Status(conditions=status.conditions)
+    problem = " ".join(problems)[:_LONGEST_MESSAGE]
     reason = Phase.READY if is_ready and phase is Phase.DEGRADED else phase
     ready = _condition(plan, status, "Ready", is_ready, reason, message)
     degraded = _condition(plan, status, "Degraded", bool(problem), "Failing" if problem else "AsExpected", problem)
-    if problem and problem != before.condition("Degraded").get("message"):
+    if problem and problem != status.condition("Degraded").get("message"):
         plan.tell("Failing", problem, warning=True)
-    is_news = phase != status.phase or (phase is Phase.EXPIRED and message != before.condition("Ready").get("message"))
+    is_news = phase != status.phase or (phase is Phase.EXPIRED and message != status.condition("Ready").get("message"))
     if is_news and phase in (Phase.READY, Phase.EXPIRED):
         plan.tell(phase, message)
     status.phase, status.conditions = phase, [ready, degraded]

@@ -107,7 +107,7 @@ def _provide(
         if entry.revision != revision_of(source) or entry.damaged:
             waiting.append(f"the source {source.name}")
     status.sources_ready = f"{len(spec.sources) - len(waiting)}/{len(spec.sources)}"
-    size = sum(entry.served.bytes for entry in status.sources if entry.served)
+    size = status.served_bytes
     status.size = format_bytes(size) if size else ""
     waiting += _distribute(plan, spec, lifecycle, status)
 

@@ -21,7 +21,7 @@ def decide_dragonfly(plan: Plan, wanted: ToDragonfly, status: Status, lifecycle:
     _retire(plan, entry, config, but=images)
     name = Kind.PREHEAT.name_for(plan.name)
     revision = fingerprint(images, wanted.scope, config.model_dump(exclude={"token_secret", "purge_timeout"}))
-    if (result := plan.count(entry, name, revision)) and not result.error:
+    if (result := plan.take_result(entry, name, revision)) and not result.error:
         entry.peers = result.peers
         if result.repaired:
             plan.tell("Repaired", f"Preheated {format_count(result.repaired, 'image')} again in Dragonfly.")
@@ -63,7 +63,7 @@ def _retire(plan: Plan, entry: DragonflyStatus, config: DragonflyConfig, but: li
         text = f"Gave up purging {first_few(entry.retired)} from Dragonfly, whose own collector drops it in time."
         plan.tell("PurgeAbandoned", f"{text} {progress.message}".strip(), warning=True)
         entry.retired = []
-    if not entry.retired or ((result := plan.count(progress, name, revision)) and not result.error):
+    if not entry.retired or ((result := plan.take_result(progress, name, revision)) and not result.error):
         entry.retired, entry.purge, entry.purge_by = [], None, ""
         return
     entry.purge = progress

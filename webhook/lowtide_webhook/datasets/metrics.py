@@ -29,7 +29,7 @@ class Gauges(Collector):
         yield gauge_by("phase", "datasets", "Datasets.", {phase: phases[phase] for phase in Phase})
         failing = sum(status.is_failing for status in statuses)
         yield gauge("datasets_failing", "Datasets of which some work keeps failing.", failing)
-        size = sum(entry.served.bytes for status in statuses for entry in status.sources if entry.served)
+        size = sum(status.served_bytes for status in statuses)
         yield gauge("datasets_bytes", "The sizes of all sources, with shared blobs counted for each.", size)
         active = Counter(work.kind for work in self.view.work(time.time()) if work.is_active)
         yield gauge_by("kind", "datasets_work", "Jobs and Pods at work.", {kind: active[kind] for kind in Kind})

@@ -25,7 +25,7 @@ def decide_nodes(
             entry.forget_failures()
             continue
         name, revision = Kind.PULL.name_for(plan.name, node.name), fingerprint(node.uid, content)
-        plan.count(entry, name, revision)
+        plan.take_result(entry, name, revision)
         if entry.revision != revision:
             lacking.append(entry)
         at = lifecycle.verify_after(time_of(entry.verified_at)) if entry.revision == revision else 0.0

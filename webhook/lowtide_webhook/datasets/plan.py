@@ -85,8 +85,8 @@ class Plan:
         self.decision, self.work = Decision(), {each.name: each for each in work}
         self._free, self._wanted = Counter(free), set[str]()
 
-    def count(self, progress: Progress, name: str, revision: str) -> Result | None:
-        """Wants the work of that name if it is for this revision. Returns its result, the one time that it is new."""
+    def take_result(self, progress: Progress, name: str, revision: str) -> Result | None:
+        """Keeps the named work running if it is for this revision. Records and returns its result, only once."""
         work = self.work.get(name)
         if not progress.failures:
             progress.message = ""
@@ -131,7 +131,7 @@ class Plan:
         return True
 
     def running(self, kind: Kind) -> list[str]:
-        """Or about to."""
+        """The names of the work of that kind that runs, or that this decision starts."""
         wanted = [name for name in self._wanted if self.work[name].kind is kind and not self.work[name].is_gated]
         return wanted + [start.name for start in self.decision.start if start.kind is kind]
 

@@ -17,7 +17,7 @@ def revision_of(source: Source) -> str:
 def decide_source(plan: Plan, source: Source, entry: SourceStatus, lifecycle: Lifecycle) -> None:
     name, revision = Kind.COPY.name_for(plan.name, source.name), revision_of(source)
     repository = repository_of(plan.name, source.name)
-    if result := plan.count(entry, name, revision):
+    if result := plan.take_result(entry, name, revision):
         _note(plan, entry, result, repository, source.tag)
     if entry.image:
         entry.image = f"{plan.world.host}/{(image := entry.image.partition('/')[2])}"

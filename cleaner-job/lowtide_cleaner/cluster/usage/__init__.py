@@ -26,7 +26,7 @@ class ClusterUsage(UsageSource):
     ) -> None:
         self._cluster, self._storage, self._accepted = cluster, storage, accepted
         self._writers = Writers(cluster.profiles) if follows else None
-        self._is_platforms = Ownership(cluster.profiles, Usage()).manages
+        self._belongs_to_platform = Ownership(cluster.profiles, Usage()).manages
         self._reader: Reader | None = None
 
     @cached_property
@@ -56,7 +56,7 @@ class ClusterUsage(UsageSource):
         if not repositories:
             return None
         missing = self.identity.missing_kinds(self._served(), self._cluster.profiles, repositories)
-        return missing or (None if all(map(self._is_platforms, repositories)) else self.unread())
+        return missing or (None if all(map(self._belongs_to_platform, repositories)) else self.unread())
 
     def unread(self) -> Refused | None:
         """Names the kinds that could not be read."""
