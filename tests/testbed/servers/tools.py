@@ -3,7 +3,6 @@
 `python -m testbed.servers.tools [PROGRAM…]` installs them ahead of time and links them into `.tools/bin`.
 """
 
-import asyncio
 import fcntl
 import functools
 import os
@@ -13,8 +12,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-
-import rattler
 
 from testbed import PROJECT
 
@@ -105,23 +102,9 @@ def installed(name: str, install: Callable[[Path], None]) -> Path:
 
 def install_conda(specs: list[str], prefix: Path, runs_at: Path | None = None) -> None:
     """Installs conda-forge packages into `prefix`, to be used there or after a move to `runs_at`."""
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs,
-            gateway=rattler.Gateway(cache_dir=TOOLS / "cache/repodata"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            records,
-            prefix,
-            cache_dir=TOOLS / "cache/packages",
-            show_progress=False,
-            alternative_target_prefix=runs_at,
-        )
-
-    asyncio.run(asyncio.wait_for(install(), timeout=900))
+    # Without -P, the modules beside the installer would hide the libraries that have their names.
+    installer = [sys.executable, "-P", Path(__file__).with_name("conda.py")]
+    subprocess.run([*installer, TOOLS / "cache", prefix, runs_at or prefix, *specs], check=True, timeout=900)
 
 
 def unpack_debian(packages: Iterable[str], root: Path) -> None:
