@@ -114,6 +114,8 @@ class Causes:
             return Step(Cause.GARBAGE, candidate.reason + (f" ({candidate.owner})" if candidate.owner else ""))
         if parent := self._parents_in(name.repository).get(name.digest):
             return parent
+        if (manifest := self.inventory.manifests.get(name.digest)) and manifest.is_receipt:
+            return Step(Cause.GARBAGE, f"it is the receipt of {manifest.subject}, which does not stay")
         return Step(Cause.GARBAGE, "no manifest needs it" if key[0] == LAYER else "its data is gone")
 
     def _parents_in(self, repository: str) -> dict[str, Step]:

@@ -9,6 +9,7 @@ from lowtide_cleaner.explain.causes import Answer, Cause, Causes
 from lowtide_cleaner.gc.preview import Preview
 from lowtide_cleaner.model.graph import closure, subject_of
 from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.model.receipts import receipts_among
 from lowtide_cleaner.planning.usage import Owner, Use
 from lowtide_cleaner.storage import Catalog
 
@@ -57,6 +58,11 @@ class Listing:
         self.found, inventory = found, found.inventory
         # What can't be measured is noted in an inventory, and the preview's must stay as the plan saw it.
         self.sizes = {digest: stat.size for digest, stat in storage.stat_blobs(inventory.blobs, Inventory()).items()}
+        self._receipts = {
+            name: receipts
+            for name, repository in inventory.repositories.items()
+            if (receipts := receipts_among(inventory, repository.manifests))
+        }
         causes = Causes(found)
         names = [name for _, each in sorted(inventory.repositories.items()) for name in causes.images_in(each)]
         holders = Counter(digest for name in names for digest in self.blobs_of(name, set()))
@@ -66,7 +72,7 @@ class Listing:
         """Its stored data, except what is in `seen`, to which that is added."""
         inventory = self.found.inventory
         aliases = inventory.repositories[image.repository].anomalies.aliases
-        for digest in closure(inventory, image.digest, seen):
+        for digest in closure(inventory, image.digest, seen, self._receipts.get(image.repository, {})):
             if digest in self.sizes:
                 yield digest
             elif digest in aliases:

@@ -4,7 +4,7 @@ A tag points to a manifest. A manifest needs its blobs, and an index its childre
 attached to its subject: by a field in its manifest, or by a tag that is named after the subject's digest.
 """
 
-from collections.abc import Callable, Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from lowtide_cleaner.model.inventory import Inventory, Repository
@@ -18,8 +18,8 @@ class Referrer(NamedTuple):
     digest: str
 
 
-def closure(inventory: Inventory, digest: str, seen: set[str]) -> Iterator[str]:
-    """A digest and all that it needs, except what is in `seen`, to which they are added."""
+def closure(inventory: Inventory, digest: str, seen: set[str], receipts: Mapping[str, str] = {}) -> Iterator[str]:
+    """A digest and all that it needs, with their `receipts`, except what is in `seen`, to which they are added."""
     pending = [digest]
     while pending:
         digest = pending.pop()
@@ -28,13 +28,16 @@ def closure(inventory: Inventory, digest: str, seen: set[str]) -> Iterator[str]:
             yield digest
             if manifest := inventory.manifests.get(digest):
                 pending += manifest.children + manifest.blobs
+                if digest in receipts:
+                    pending.append(receipts[digest])
 
 
 def top_manifests(inventory: Inventory, digests: Collection[str], tagged: Container[str]) -> list[str]:
-    """Those among `digests` that are readable, untagged and no child of another."""
+    """Those among `digests` that are readable, untagged, no child of another and no receipt."""
     manifests = inventory.manifests
     children = {child for digest in digests if digest in manifests for child in manifests[digest].children}
-    return [digest for digest in digests if digest in manifests and digest not in tagged and digest not in children]
+    tops = (digest for digest in digests if digest in manifests and digest not in tagged and digest not in children)
+    return [digest for digest in tops if not manifests[digest].is_receipt]
 
 
 def with_children(inventory: Inventory, digests: Iterable[str]) -> set[str]:

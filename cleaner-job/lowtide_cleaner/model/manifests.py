@@ -15,6 +15,7 @@ MAX_INDEX_DEPTH = 32
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+RECEIPT_TYPE = "application/vnd.lowtide.receipt.v1"
 MEDIA_TYPES = {
     "",
     "application/vnd.docker.distribution.manifest.v1+json",
@@ -46,6 +47,7 @@ class Manifest(NamedTuple):
     subject: str = ""
     # Layers that clients fetch from elsewhere, so that the registry need not have them.
     foreign: tuple[str, ...] = ()
+    is_receipt: bool = False
 
 
 class Unreadable(NamedTuple):
@@ -131,7 +133,8 @@ def _references(document: Any) -> Manifest:
     if not all(map(is_digest, blobs + children)) or (subject != "" and not is_digest(subject)):
         raise ValueError
     foreign = [layer["digest"] for layer in layers if layer.get("urls")]
-    return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign))
+    is_receipt = subject != "" and not (blobs or children) and document.get("artifactType") == RECEIPT_TYPE
+    return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign), is_receipt)
 
 
 def _entries(document: dict[str, Any], key: str) -> list[Any]:

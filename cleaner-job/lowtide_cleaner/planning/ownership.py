@@ -7,14 +7,17 @@ from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
-from lowtide_cleaner.model.graph import subject_of
+from lowtide_cleaner.model.graph import subject_of, with_followers
 from lowtide_cleaner.model.inventory import Inventory, Repository
+from lowtide_cleaner.model.receipts import receipts_among
 from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
 OWNER_GONE = "its owner is gone"
 OWNER_DONE = "its owner no longer needs it"
 UNUSED = "nothing refers to it"
+NOT_COPIED = "no Dataset copied it"
+NOT_LET_GO = "no Dataset has let go of this tag"
 
 
 def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
@@ -94,16 +97,26 @@ class Ownership:
         return self._by_name(repository) or (repository in self._owners and self._if_owned(repository))
 
     def judge(self, inventory: Inventory, repository: Repository) -> Verdict | None:
-        """In a platform's repository, all may go that the cluster does not keep."""
+        """In a platform's repository, all may go that the cluster does not keep. In a Dataset's, only its copies."""
         if not self.manages(repository.name):
             return None
-        name, tags = repository.name, list(repository.tags)
-        if not self._by_name(name):
+        name = repository.name
+        if self._by_name(name):
+            reasons = {tag: self._reason(name, tag) for tag in repository.tags}
+            return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
+        copied = with_followers(inventory, repository, set(receipts_among(inventory, repository.manifests)))
+        reasons = {
+            tag: self._reason(name, tag)
+            for tag, link in repository.tags.items()
             # Signatures came with what was let go, and may have outlasted it by their age.
-            attached = {tag for tag in tags if subject_of(inventory, tag, repository.tags[tag].target)}
-            tags = [tag for tag in tags if tag in attached or f"{name}:{tag}" in self._owners]
-        reasons = {tag: self._reason(name, tag) for tag in tags}
-        return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
+            if link.target in copied and (f"{name}:{tag}" in self._owners or subject_of(inventory, tag, link.target))
+        }
+
+        def kept_because(key: str) -> str:
+            digest = repository.tags[key].target if key in repository.tags else key
+            return NOT_LET_GO if digest in copied else NOT_COPIED
+
+        return Verdict(reasons, dict.fromkeys(copied & repository.manifests.keys(), UNTAGGED), kept_because)
 
     def owner_of(self, repository: str, tag: str | None) -> Owner | None:
         return self._existing(repository, tag) or self._implied(repository)

@@ -9,6 +9,7 @@ from lowtide.image_names import ImageRef
 from lowtide_cleaner.model.graph import closure, follows_subject, subject_of, top_manifests
 from lowtide_cleaner.model.inventory import Damage, Inventory, Repository, Stat
 from lowtide_cleaner.model.layout import BLOB, LAYER, MANIFEST, MISSING_FILE, REMOVAL_ORDER, TAG, UPLOAD, Item, Key
+from lowtide_cleaner.model.receipts import receipts_among
 from lowtide_cleaner.planning.mark import Deletable, Marks, mark
 from lowtide_cleaner.planning.rules import SUBJECT_GOES, UNTAGGED, Rules, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage
@@ -105,8 +106,10 @@ def make_plan(
         items = list(_items(repository, marks, rules.cutoff))
         covered: set[str] = set()
         if to_delete := marks.to_delete.get(name):
+            receipts = receipts_among(inventory, to_delete.manifests)
             for candidate in _candidates(inventory, repository, to_delete, rules.judge(inventory, repository)):
-                size = sum(unclaimed.pop(digest, 0) for digest in closure(inventory, candidate.digest, covered))
+                parts = closure(inventory, candidate.digest, covered, receipts)
+                size = sum(unclaimed.pop(digest, 0) for digest in parts)
                 plan.candidates.append(candidate._replace(bytes=size, owner=rules.owner_of(name, candidate.tag)))
         for item in items:
             by_kind[item.kind].append(item)

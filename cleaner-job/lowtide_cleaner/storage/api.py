@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from lowtide.datasets.sources import DATASETS_FOLDER
 from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
 from lowtide.units import first_few, format_count
@@ -19,8 +20,10 @@ from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.inventory import Inventory, Link, Stat
 from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG
 from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest
+from lowtide_cleaner.model.receipts import receipt_for
 from lowtide_cleaner.registry.client import Client
 from lowtide_cleaner.registry.http import Answer
+from lowtide_cleaner.registry.repository import Document
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Isolation, Precautions, Storage
@@ -146,7 +149,7 @@ class ApiView(Storage):
         return answer.data if answer.status == 200 else None
 
     def _add(self, inventory: Inventory, name: str, version: str, data: bytes) -> tuple[str, ...]:
-        """Returns the manifest's children."""
+        """Returns the manifests to ask for next: its children, and the receipt that it may have."""
         repository = inventory.repository(name)
         digest = version if is_digest(version) else f"sha256:{hashlib.sha256(data).hexdigest()}"
         self._documents[digest], self._sizes[digest] = zlib.compress(data, 1), len(data)
@@ -160,6 +163,8 @@ class ApiView(Storage):
             repository.add_link(LAYER, blob, Link(blob, 0))
             self._homes.setdefault(blob, name)
             self._sizes.update({blob: sizes[blob]} if blob in sizes else {})
+        if name.startswith(DATASETS_FOLDER) and not manifest.is_receipt:
+            return *manifest.children, Document.of(receipt_for(digest, data)).digest
         return manifest.children
 
     def _size(self, digest: str) -> int:

@@ -56,7 +56,7 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
 
 def _found_in(target: Target, source: Source) -> Served | None:
     """What an earlier Dataset of this name has left, as after a restore from a backup. It must be whole."""
-    if not (document := target.manifest(source.tag)):
+    if not (document := target.manifest(source.tag)) or not target.has_claimed(document):
         return None
     if source.image:
         return ImageCopy(target, target).run(document.digest, source.tag, attachments=0)

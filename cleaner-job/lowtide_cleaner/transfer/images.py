@@ -128,6 +128,7 @@ class ImageCopy:
         lacking = [digest for digest, is_there in zip(blobs, found, strict=True) if not is_there]
         target.check_room(sum(map(blobs.__getitem__, lacking)))
         list(in_parallel(send, sorted(lacking, key=blobs.__getitem__, reverse=True), _BLOBS_AT_ONCE))
+        target.claim([*(read.document for read in self._read.values()), *self._lists.values()])
         for digest in filter(target.missing.__contains__, self._read):
             target.put_manifest(self._read[digest].document)
             if not self._stored(digest):

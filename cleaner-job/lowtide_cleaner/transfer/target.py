@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from lowtide.datasets.sources import DATASETS_FOLDER
 from lowtide.errors import LowtideError, Refused
 from lowtide.image_names import is_repository
 from lowtide.units import format_bytes
+from lowtide_cleaner.model.receipts import receipt_for
 from lowtide_cleaner.registry.client import Client
 from lowtide_cleaner.registry.repository import Document, Repository
+from lowtide_cleaner.runtime.parallel import in_parallel
 
 log = logging.getLogger(__name__)
 
@@ -75,20 +78,35 @@ class Target(Repository):
 
     def point(self, tag: str, document: Document) -> None:
         """Nothing is written if the tag is right, as that would count as a push."""
-        try:
-            is_right = self.resolve(tag) == document.digest
-        except Refused:
-            is_right = False
-        if not is_right:
+        if not self._serves(tag, document):
             self.missing.add(tag)
             self.put_manifest(document, tag)
             self.added.add(tag)
+
+    def claim(self, documents: Iterable[Document]) -> None:
+        """Writes their receipts. That comes before the manifests, so a Job that is cut off leaves none without one."""
+
+        def write(document: Document) -> None:
+            if not self.has_claimed(document):
+                self.put_manifest(_receipt(document))
+
+        list(in_parallel(write, list(documents)))
+
+    def has_claimed(self, document: Document) -> bool:
+        return self._serves((receipt := _receipt(document)).digest, receipt)
+
+    def _serves(self, version: str, document: Document) -> bool:
+        """It answers 500 for a manifest whose data is gone."""
+        try:
+            return self.resolve(version) == document.digest
+        except Refused:
+            return False
 
     def _likeliest(self) -> list[str]:
         with self._listing:
             if not self._others:
                 ends = {name.rpartition("/")[2] for name in (self.name, self._origin)}
-                folders = (self.name.rpartition("/")[0] + "/", "datasets/")
+                folders = (self.name.rpartition("/")[0] + "/", DATASETS_FOLDER)
 
                 def rank(name: str) -> tuple[bool, ...]:
                     return name.rpartition("/")[2] in ends, *map(name.startswith, folders)
@@ -104,3 +122,7 @@ class Target(Repository):
             with suppress(Refused, ValueError, LookupError, TypeError):
                 found.update(json.loads(self.client.read("", f"_catalog?{query}", 1 << 20).data)["repositories"])
         return set(filter(is_repository, found))
+
+
+def _receipt(document: Document) -> Document:
+    return Document.of(receipt_for(document.digest, document.data))

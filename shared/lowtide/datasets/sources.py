@@ -12,6 +12,7 @@ from lowtide.image_names import DOCKER_HUB, HOST_PATTERN, ImageRef
 # The CRD states the same limits.
 Name = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 _LONGEST_URL = 8192
+DATASETS_FOLDER = "datasets/"
 
 
 def _image(text: str) -> str:
@@ -95,4 +96,4 @@ class Source(Model):
 
 
 def repository_of(dataset: str, source: str) -> str:
-    return f"datasets/{dataset}/{source}"
+    return f"{DATASETS_FOLDER}{dataset}/{source}"

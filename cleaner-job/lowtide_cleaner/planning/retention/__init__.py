@@ -132,7 +132,7 @@ def _verdict(
         return Verdict(
             {tag: tags.get(tag, words) for tag, words in platform.tags.items() if tag not in kept},
             {key: manifests.get(key, words) for key, words in platform.manifests.items() if key not in kept},
-            kept.get,
+            lambda key: kept.get(key) or platform.kept_because(key),
         )
     parts = with_followers(inventory, repository, {image.digest for image in to_delete})
     deletable = {digest: manifests.get(digest, UNTAGGED) for digest in parts if digest in repository.manifests}

@@ -213,3 +213,21 @@ def test_without_upstream_a_new_dataset_serves_the_whole_copy_that_is_there(regi
     assert "set plainHTTP" in failed["error"] and failed["served"] == result["served"]
     shutil.rmtree(images.blob_path(registry.root, image.children[0].layers[0]).parent)
     assert copy(source | {"plainHTTP": False}).keys() == {"error", "log"}
+
+
+def test_without_upstream_a_users_image_under_the_same_tag_is_not_taken_for_a_copy(registry, upstream, copy):
+    images.push(registry, COPY, images.image("mine"))
+    stored = images.snapshot(registry.root)
+    assert copy(image_source("web", upstream, "web:1")).keys() == {"error", "log"}
+    assert images.snapshot(registry.root) == stored
+
+
+@pytest.mark.parametrize("lost", ["link", "data"])
+def test_verifying_writes_lost_receipts_again(registry, upstream, copy, lost):
+    images.push(upstream, "web:1", images.multi_arch("web"))
+    result, stored = copy(source := image_source("web", upstream, "web:1")), images.snapshot(registry.root)
+    receipts = [path.parent.name for path in registry.root.glob("**/data") if b"lowtide.receipt" in path.read_bytes()]
+    assert len(receipts) == 3
+    for receipt in receipts:
+        shutil.rmtree(next(registry.root.glob(f"**/{receipt}/{lost}")).parent)
+    assert "repaired" not in copy(source, result, follow=False) and images.snapshot(registry.root) == stored

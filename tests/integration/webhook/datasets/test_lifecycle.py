@@ -1,8 +1,10 @@
 """Datasets from their creation to the run that frees them, with the real controller, Jobs and cleaner."""
 
 import json
+import os
 import re
 import shutil
+import time
 
 import pytest
 import urllib3
@@ -105,9 +107,9 @@ def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide,
     obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
     wait(api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:2")]}}))
     images.push(registry, "datasets/ml/web:mine", mine := images.image("mine too"))
-    # Of my image, and of a version that an earlier run has removed.
-    signed, orphan = (images.referrer_tag(subject, ".sig") for subject in (mine, ONE))
-    for tag in signed, orphan:
+    # I sign my image, and the Dataset's old version, whose signature goes with it.
+    signed, of_old = (images.referrer_tag(subject, ".sig") for subject in (mine, images.image("1")))
+    for tag in signed, of_old:
         images.push(registry, f"datasets/ml/web:{tag}", images.image(tag))
     delete(api, typo)
 
@@ -115,6 +117,71 @@ def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide,
 
     assert registry.tags("datasets/ml/web") == ["2", "mine", signed]
     images.assert_pulls(registry, "datasets/typo/web:v1", fast=True)
+
+
+def test_a_users_own_images_in_a_sources_repository_stay(api, registry, upstream, lowtide, start_controller, wait):
+    images.push(upstream, "web:1", ONE)
+    by_digest, overwritten, later = images.multi_arch("by digest"), images.image("overwritten"), images.image("later")
+    mine = [images.push(registry, "datasets/ml/web", by_digest), f"datasets/ml/web@{overwritten.digest}"]
+    images.push(registry, WEB, overwritten)
+    # Of an image in another registry.
+    mine += [images.push(registry, f"datasets/ml/web:{images.referrer_tag(TWO, '.sig')}", images.image("signature"))]
+    theirs = registry.stored_blobs()
+    start_controller()
+    obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    assert clean(lowtide)["removed"] == []
+
+    delete(api, obj)
+    assert [image["digest"] for image in clean(lowtide)["removed"]] == [ONE.digest]
+    assert registry.stored_blobs() == theirs
+    # The tag is still on the list of those that were let go.
+    images.push(registry, WEB, later)
+    assert clean(lowtide)["removed"] == []
+    images.assert_pulls(registry, *mine, WEB, fast=True)
+    assert "no Dataset copied it" in lowtide("why", WEB).expect(0).stdout
+
+
+def test_a_copied_signature_that_outlasts_its_image_goes_later(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    images.push(upstream, f"web:{(signed := images.referrer_tag(ONE, '.sig'))}", images.image("signature"))
+    start_controller()
+    delete(api, wait(api.create(dataset("ml", image_source("web", upstream, "web:1")))))
+    # Within gc.minAge, as if it had come a while after the image.
+    os.utime(link := images.tag_link(registry.root, "datasets/ml/web", signed), (time.time() + 3600,) * 2)
+    clean(lowtide)
+    assert registry.tags("datasets/ml/web") == [signed]
+    os.utime(link, (0, 0))
+    clean(lowtide)
+    assert not registry.stored_blobs()
+
+
+def test_what_refreshes_replace_goes_and_every_view_counts_only_images(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    lowtide.config["gc"]["undoWindow"] = "1h"
+    images.push(upstream, "web:1", ONE)
+    images.push(upstream, signed := f"web:{images.referrer_tag(ONE, '.sig')}", first := images.image("signature"))
+    start_controller()
+    obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    images.push(upstream, signed, images.image("signed again", size=1000))
+    ask_for_refresh(api, obj)
+    wait(obj, condition=lambda found: found["status"]["size"] != obj["status"]["size"])
+
+    assert len(lowtide("ls", "-o", "json").expect(0).json["images"]) == 3
+    assert lowtide("du", "-o", "json").expect(0).json["totals"]["looseBytes"] == 0
+    assert lowtide("gc", "check", "-o", "json").expect(0).json["leftovers"] == []
+    assert [image["digest"] for image in clean(lowtide)["removed"]] == [first.digest]
+
+    delete(api, obj)
+    assert f"{WEB} goes" in lowtide("why", WEB, "--registry-url", registry.url).expect(0).stdout
+    assert len(clean(lowtide)["removed"]) == 2
+    # A restored image is still the Dataset's.
+    lowtide("restore", WEB).expect(0)
+    upstream.stop()
+    wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))), "Degraded")
+    images.assert_pulls(registry, WEB, fast=True)
 
 
 def test_a_copy_goes_by_the_room_that_the_last_run_found(api, files, lowtide, start_controller, wait):
