@@ -1,6 +1,5 @@
 """Retention policies, as an ImageLifecyclePolicy or the config file states them."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -14,12 +13,11 @@ from lowtide.documents import Model, ObjectName
 from lowtide.errors import ConfigError
 from lowtide.globs import example_of, glob_matcher
 from lowtide.image_names import is_repository, is_tag
-from lowtide.resources import POLICIES
+from lowtide.resources import POLICIES, applied_spec
 from lowtide.units import parse_duration
 
 # The CRD states the same limits.
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 255
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def parse_lifetime(value: object) -> float:
@@ -142,12 +140,10 @@ def policy_of(obj: Any, source: str) -> Policy:
 
 
 def as_applied(obj: Any) -> Any:
-    """With the blank fields of the file that was applied. kubectl sends such a field as one to remove."""
-    try:
-        applied = json.loads(obj["metadata"]["annotations"][LAST_APPLIED])["spec"]
-        return obj | {"spec": dict.fromkeys(_blank_in(applied)) | obj["spec"]}
-    except (LookupError, TypeError, ValueError, RecursionError):
-        return obj
+    """With the blank fields of the file that was applied."""
+    if (blank := _blank_in(applied_spec(obj))) and isinstance(obj.get("spec"), dict):
+        return obj | {"spec": dict.fromkeys(blank) | obj["spec"]}
+    return obj
 
 
 def _blank_in(spec: Any) -> list[str]:

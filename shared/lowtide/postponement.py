@@ -11,11 +11,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 from lowtide import names
+from lowtide.patches import Patch, remove
 from lowtide.resources import Object
 from lowtide.units import format_time, parse_time
 from lowtide.window import Window
-
-Patch = list[Object]
 
 # Starts every message of ours. It tells our condition from one that a platform writes with the same reason, and
 # shows when a controller reports a failure that is only our refusal of its Pod.
@@ -105,7 +104,7 @@ def remove_annotation(obj: Object) -> Patch:
 def remove_condition(obj: Object) -> Patch:
     for index, condition in enumerate(_condition_list(obj)):
         if isinstance(condition, dict) and is_ours(condition):
-            return _remove(f"/status/conditions/{index}", condition)
+            return remove(f"/status/conditions/{index}", condition)
     return []
 
 
@@ -118,7 +117,7 @@ def add_gate(pod: Object) -> Patch:
 def remove_gate(pod: Object) -> Patch:
     for index, gate in enumerate(_gates(pod)):
         if gate.get("name") == names.GATE:
-            return _remove(f"/spec/schedulingGates/{index}", gate)
+            return remove(f"/spec/schedulingGates/{index}", gate)
     return []
 
 
@@ -138,7 +137,7 @@ def _annotate(obj: Object, values: Mapping[str, str]) -> Patch:
 
 def _remove_annotation(obj: Object, key: str) -> Patch:
     value = (obj["metadata"].get("annotations") or {}).get(key)
-    return [] if value is None else _remove(_path_of(key), value)
+    return [] if value is None else remove(_path_of(key), value)
 
 
 def _path_of(annotation: str) -> str:
@@ -154,8 +153,3 @@ def _condition_list(obj: Object) -> list[object]:
 
 def _gates(pod: Object) -> list[Object]:
     return (pod.get("spec") or {}).get("schedulingGates") or []
-
-
-def _remove(path: str, value: object) -> Patch:
-    """The test makes the patch fail, rather than hit someone else's entry, if the object has changed."""
-    return [{"op": "test", "path": path, "value": value}, {"op": "remove", "path": path}]

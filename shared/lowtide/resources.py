@@ -1,5 +1,6 @@
 """Kinds of Kubernetes objects, and their paths in the API."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -7,6 +8,14 @@ from urllib.parse import quote
 from lowtide import names
 
 Object = dict[str, Any]
+
+
+def applied_spec(obj: Any) -> Any:
+    """From kubectl's copy of the file, or None. Only that shows a blank field, which it sends as one to remove."""
+    try:
+        return json.loads(obj["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"])["spec"]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import partial
 from lowtide import names, postponement
 from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube
-from lowtide.postponement import Patch
+from lowtide.patches import Patch
 from lowtide.profiles import Profile
 from lowtide.resources import PODS, Object, Resource
 

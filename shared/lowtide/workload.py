@@ -13,6 +13,7 @@ from lowtide import names
 from lowtide.config import Config
 from lowtide.errors import LowtideError
 from lowtide.kube import ApiError, Kube
+from lowtide.patches import Patch, if_unchanged
 from lowtide.resources import DEPLOYMENTS, STATEFUL_SETS, Object
 from lowtide.units import format_time
 
@@ -77,14 +78,15 @@ class Workload:
             if json.dumps(workload) == before:
                 return maybe_changed
             meta = workload["metadata"]
-            patch: list[Object] = [
-                {"op": "replace", "path": "/metadata/resourceVersion", "value": meta["resourceVersion"]},
+            patch: Patch = [
                 {"op": "add", "path": "/metadata/annotations", "value": meta.get("annotations") or {}},
                 {"op": "replace", "path": "/spec/template", "value": workload["spec"]["template"]},
                 {"op": "replace", "path": "/spec/replicas", "value": workload["spec"]["replicas"]},
             ]
             try:
-                self._kube.patch(self.path, patch, fieldManager=names.FIELD_MANAGER, timeout=_SECONDS)
+                self._kube.patch(
+                    self.path, if_unchanged(workload, patch), fieldManager=names.FIELD_MANAGER, timeout=_SECONDS
+                )
             except ApiError as error:
                 if error.transient and tries_left:
                     # It may have been stored all the same, so `edit` can meet its own result.

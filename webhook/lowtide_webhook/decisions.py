@@ -7,8 +7,8 @@ from lowtide import names, postponement
 from lowtide.datasets import spec
 from lowtide.errors import ConfigError
 from lowtide.misspellings import suspicions
+from lowtide.patches import Patch
 from lowtide.policies import as_applied, policy_of
-from lowtide.postponement import Patch
 from lowtide.profiles import Kind, Postponing, Profile, WriterPods, writer_pods
 from lowtide.resources import DATASET_KINDS, DATASETS, PODS, POLICIES, Object, Resource
 from lowtide.window import Window

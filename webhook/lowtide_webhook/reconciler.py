@@ -13,7 +13,7 @@ from lowtide.errors import LowtideError
 from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube
 from lowtide.lease import read_window
-from lowtide.postponement import Patch
+from lowtide.patches import Patch, if_unchanged
 from lowtide.profiles import Profile
 from lowtide.resources import PODS, Object, Resource
 from lowtide.resume import CONCURRENT_PATCHES, Marked, is_marked, marked_resources, resume
@@ -181,6 +181,4 @@ class Reconciler:
         return True
 
     def _patch(self, resource: Resource, obj: Object, patch: Patch, subresource: str | None = None) -> None:
-        """Answers 409 if the object is no longer as it was read."""
-        unchanged = {"op": "replace", "path": "/metadata/resourceVersion", "value": obj["metadata"]["resourceVersion"]}
-        self._kube.patch(resource.path_of(obj, subresource), [unchanged, *patch], fieldManager=names.FIELD_MANAGER)
+        self._kube.patch(resource.path_of(obj, subresource), if_unchanged(obj, patch), fieldManager=names.FIELD_MANAGER)

@@ -1,6 +1,6 @@
 """Datasets as an admin meets them: in `status`, in `doctor` and in `uninstall`."""
 
-from lowtide import names
+from lowtide import names, patches
 from lowtide.config import DatasetsConfig
 from lowtide.datasets.status import Phase, Status
 from lowtide.errors import LowtideError
@@ -65,7 +65,7 @@ def release(kube: Kube) -> str:
         finalizers = dataset["metadata"].get("finalizers") or []
         if names.DATASET_FINALIZER in finalizers:
             path = f"/metadata/finalizers/{finalizers.index(names.DATASET_FINALIZER)}"
-            patch = [{"op": "test", "path": path, "value": names.DATASET_FINALIZER}, {"op": "remove", "path": path}]
+            patch = patches.remove(path, names.DATASET_FINALIZER)
             with ignoring(404):
                 kube.patch(DATASETS.path_of(dataset), patch, fieldManager=names.FIELD_MANAGER)
                 count += 1
@@ -76,4 +76,6 @@ def release(kube: Kube) -> str:
             options = {"propagationPolicy": "Background"}
             kube.request("DELETE", resource.path(kube.namespace), options, labelSelector=names.DATASET_LABEL)
         kube.delete(lease)
-    return f"Took the finalizer off {format_count(count, 'Dataset')}, whose data stays." if count else "None is held."
+    if not count:
+        return "No Dataset has Lowtide's finalizer."
+    return f"Took the finalizer off {format_count(count, 'Dataset')}, whose data stays."

@@ -216,3 +216,9 @@ def resumed(get: Callable[[Headers], AbstractContextManager[Response]]) -> Itera
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def failure(message: str, status: int) -> LowtideError:
+    """For an unwanted answer. Only a refusal is worth another try."""
+    may_pass = status >= 500 or status in (408, 429)
+    return Refused(Reason.REGISTRY_UNREACHABLE, message) if may_pass else LowtideError(message)

@@ -16,7 +16,7 @@ from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.image_names import is_digest
 from lowtide_cleaner.model.manifests import ACCEPT, MAX_MANIFEST_BYTES, OCI_INDEX
 from lowtide_cleaner.registry.client import Client
-from lowtide_cleaner.registry.http import RETRY_PAUSES, Answer, Headers, resumed
+from lowtide_cleaner.registry.http import RETRY_PAUSES, Answer, Headers, failure, resumed
 
 _BYTES = {"Content-Type": "application/octet-stream"}
 # On S3, the registry copies the whole blob before it answers.
@@ -177,8 +177,8 @@ class Repository:
         code = f" {match[1].decode()}" if (match := _ERROR_CODE(answer.data)) else ""
         hints = {405: "It may be read-only.", 429: "Its rate limit is reached.", 500: "Its storage may be full."}
         message = f"{self} answered {answer.status}{code}. {hints.get(answer.status, 'See its log.')}"
-        may_pass = answer.status >= 500 or answer.status in (408, 429) or "BLOB_UPLOAD_" in code
-        return Refused(Reason.REGISTRY_UNREACHABLE, message) if may_pass else LowtideError(message)
+        is_upload_lost = "BLOB_UPLOAD_" in code
+        return Refused(Reason.REGISTRY_UNREACHABLE, message) if is_upload_lost else failure(message, answer.status)
 
 
 def sha256(data: bytes) -> str:

@@ -14,7 +14,7 @@ from lowtide.datasets.status import Served
 from lowtide.errors import LowtideError, Reason, Refused
 from lowtide.units import format_bytes
 from lowtide_cleaner.model.manifests import OCI_MANIFEST
-from lowtide_cleaner.registry.http import Advice, CutForGood, Headers, KeptServer, resumed, trusting
+from lowtide_cleaner.registry.http import Advice, CutForGood, Headers, KeptServer, failure, resumed, trusting
 from lowtide_cleaner.registry.repository import Document, sha256
 from lowtide_cleaner.transfer.secrets import CA_ADVICE, Secret
 from lowtide_cleaner.transfer.target import Target
@@ -89,9 +89,7 @@ class _Download:
                     if response.url == url
                     else f"{self} redirects to {urlsplit(response.url or '').netloc.rpartition('@')[2]}, which"
                 )
-                message = f"{who} answered {status}. {fix}."
-                may_pass = status >= 500 or status in (408, 429)
-                raise Refused(Reason.REGISTRY_UNREACHABLE, message) if may_pass else LowtideError(message)
+                raise failure(f"{who} answered {status}. {fix}.", status)
             if urlsplit(url).scheme == "https" != urlsplit(response.url or "").scheme and not self._source.sha256:
                 raise LowtideError(f"{self} redirects to plain HTTP. Give the source a sha256.")
             yield response

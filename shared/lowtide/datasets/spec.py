@@ -1,6 +1,5 @@
 """What a Dataset and a DataLifecyclePolicy state, and the lifecycle that follows from both."""
 
-import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -13,8 +12,7 @@ from lowtide import documents, schedule
 from lowtide.datasets.sources import Source
 from lowtide.documents import Model
 from lowtide.errors import ConfigError
-from lowtide.policies import LAST_APPLIED
-from lowtide.resources import DATA_POLICIES, DATASETS, Object
+from lowtide.resources import DATA_POLICIES, DATASETS, Object, applied_spec
 from lowtide.units import parse_duration
 
 NEVER = "never"
@@ -174,11 +172,7 @@ def policy_of(obj: Object) -> PolicySpec:
 
 def _stated(obj: Object, source: str) -> dict[str, Any]:
     """A field that belongs in `spec` may stand beside it, by a slip in indenting."""
-    applied = None
-    # kubectl sends a blank field as one to remove, so only its copy of the file shows that.
-    with suppress(LookupError, TypeError, ValueError, RecursionError):
-        applied = json.loads(obj["metadata"]["annotations"][LAST_APPLIED])["spec"]
-    for written in obj.get("spec"), applied:
+    for written in obj.get("spec"), applied_spec(obj):
         if blank := next(_blanks(written, obj.get("spec"), "spec"), None):
             raise ConfigError(f"{source}: {blank[:200]} has no value. Give it one, or take the line out.")
     return {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "metadata", "status")}

@@ -9,6 +9,7 @@ from lowtide.config import DatasetsConfig
 from lowtide.datasets.tasks import Copy
 from lowtide.events import record_event
 from lowtide.kube import ApiError, Kube, ignoring
+from lowtide.patches import if_unchanged
 from lowtide.resources import DATASETS, POD_TEMPLATES, Object, Resource
 from lowtide_webhook.datasets.plan import Decision, Start
 from lowtide_webhook.datasets.pods import job_for, pull_pod_for
@@ -102,12 +103,9 @@ class Actions:
     def _patch(
         self, resource: Resource, obj: Object, path: str, value: object, subresource: str | None = None
     ) -> Object:
-        meta = obj["metadata"]
-        unchanged = {"op": "replace", "path": "/metadata/resourceVersion", "value": meta["resourceVersion"]}
+        meta, patch = obj["metadata"], if_unchanged(obj, [{"op": "add", "path": path, "value": value}])
         self._guard()
-        patched = self._kube.patch(
-            resource.path_of(obj, subresource), [unchanged, {"op": "add", "path": path, "value": value}]
-        )
+        patched = self._kube.patch(resource.path_of(obj, subresource), patch)
         if patched["metadata"]["resourceVersion"] != meta["resourceVersion"]:
             self._written.append((resource, meta["uid"], meta["resourceVersion"]))
         return patched
