@@ -7,7 +7,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from lowtide_cleaner.model.inventory import Inventory
+from lowtide_cleaner.model.graph import with_followers
+from lowtide_cleaner.model.inventory import Inventory, Repository
 from lowtide_cleaner.model.manifests import OCI_INDEX, OCI_MANIFEST, RECEIPT_TYPE
 
 
@@ -23,3 +24,15 @@ def receipts_among(inventory: Inventory, digests: Iterable[str]) -> dict[str, st
     """By their subjects."""
     found = inventory.manifests
     return {found[digest].subject: digest for digest in digests if digest in found and found[digest].is_receipt}
+
+
+def copies_in(inventory: Inventory, repository: Repository) -> set[str]:
+    """What has a receipt and what is attached to that, with the lists of those attachments, whoever wrote them."""
+    found = inventory.manifests
+    copies = with_followers(inventory, repository, set(receipts_among(inventory, repository.manifests)))
+
+    def is_list(children: tuple[str, ...]) -> bool:
+        return not copies.isdisjoint(children) and all(child in found and found[child].subject for child in children)
+
+    lists = {digest for digest in repository.manifests if digest in found and is_list(found[digest].children)}
+    return copies | with_followers(inventory, repository, lists - copies)

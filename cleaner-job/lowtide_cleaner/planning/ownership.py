@@ -7,9 +7,9 @@ from lowtide.errors import Reason, Refused
 from lowtide.globs import glob_matcher
 from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
-from lowtide_cleaner.model.graph import subject_of, with_followers
+from lowtide_cleaner.model.graph import subject_of
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.receipts import receipts_among
+from lowtide_cleaner.model.receipts import copies_in
 from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
@@ -104,7 +104,7 @@ class Ownership:
         if self._by_name(name):
             reasons = {tag: self._reason(name, tag) for tag in repository.tags}
             return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
-        copied = with_followers(inventory, repository, set(receipts_among(inventory, repository.manifests)))
+        copied = copies_in(inventory, repository)
         reasons = {
             tag: self._reason(name, tag)
             for tag, link in repository.tags.items()

@@ -55,13 +55,14 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
 
 
 def _found_in(target: Target, source: Source) -> Served | None:
-    """What an earlier Dataset of this name has left, as after a restore from a backup. It must be whole."""
+    """What an earlier Dataset of this name has left, as after a restore. It must be whole, and fit a pin."""
     if not (document := target.manifest(source.tag)) or not target.has_claimed(document):
         return None
     if source.image:
-        return ImageCopy(target, target).run(document.digest, source.tag, attachments=0)
+        fits = source.upstream[1].digest in ("", document.digest)
+        return ImageCopy(target, target).run(document.digest, source.tag, attachments=0) if fits else None
     found = stored_file(document)
-    return found if found and target.has(f"sha256:{found.sha256}") else None
+    return found if found and source.sha256 in ("", found.sha256) and target.has(f"sha256:{found.sha256}") else None
 
 
 def _copy_image(source: Source, secret: Secret, target: Target, served: Served | None, follow: bool) -> Served:

@@ -4,7 +4,7 @@ Whatever the target has is read from there, so an image that is whole needs noth
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.manifests import MAX_INDEX_DEPTH, OCI_INDEX, SIGNATURE_SUFFIXES, Manifest, referrers_tag
 from lowtide_cleaner.registry.repository import Document, Repository, sha256
 from lowtide_cleaner.runtime.parallel import in_parallel
+from lowtide_cleaner.transfer import signatures
 from lowtide_cleaner.transfer.target import Target
 
 _BLOBS_AT_ONCE = 6
@@ -54,6 +55,9 @@ class ImageCopy:
         self._tags: dict[str, str] = {}
         # By subject, the lists of referrers that are to be written.
         self._lists: dict[str, Document] = {}
+        # The configs of joined signatures by their digests, and the manifests that those take the place of.
+        self._configs: dict[str, bytes] = {}
+        self._displaced: list[Document] = []
 
     def run(self, digest: str, tag: str, attachments: int | None = None) -> Served:
         """Upstream is asked what is attached, unless the target has the number of `attachments` that it had."""
@@ -68,6 +72,7 @@ class ImageCopy:
         self._tags[tag] = digest
         blobs = {blob: size for read in self._read.values() for blob, size in read.blobs.items()}
         self._send(blobs)
+        self._publish(own)
         return Served(
             digest=digest,
             bytes=sum(blobs.values()) + sum(len(read.document.data) for read in self._read.values()),
@@ -83,12 +88,16 @@ class ImageCopy:
             raise LowtideError(f"{self._upstream} is past the limits: {_MOST_MANIFESTS:,} manifests, 32 MiB, 32 deep.")
         if not (document := self._stored(digest)):
             self._target.missing.add(digest)
-            if not (document := self._upstream.manifest(digest)):
-                raise LowtideError(f"{self._upstream} has no manifest {digest}.")
+            document = self._fetched(digest)
         read = Read.of(document, self._upstream)
         for child in read.manifest.children:
             self._add(child, depth + 1)
         self._read[digest] = read
+
+    def _fetched(self, digest: str) -> Document:
+        if not (document := self._upstream.manifest(digest)):
+            raise LowtideError(f"{self._upstream} has no manifest {digest}.")
+        return document
 
     def _stored(self, digest: str) -> Document | None:
         try:
@@ -106,12 +115,31 @@ class ImageCopy:
             for subject, (tags, referrers) in zip(
                 pending, list(in_parallel(partial(_attached, places), pending)), strict=True
             ):
-                for digest in (*tags.values(), *referrers):
+                chosen = {tag: self._signatures(tag, digests[0], digests[-1]) for tag, digests in tags.items()}
+                for digest in (*chosen.values(), *referrers):
                     self._add(digest)
-                self._tags |= tags
+                self._tags |= chosen
                 if referrers:
                     self._list_referrers(subject, referrers)
             pending = [digest for digest in self._read if digest not in known]
+
+    def _signatures(self, tag: str, here: str, there: str) -> str:
+        """What one of cosign's tags is to point to. Upstream's replace a copy, and join what someone has signed here.
+
+        The joined manifest gets no receipt, so that the next refresh takes it for someone else's too.
+        """
+        if here == there or not (stored := self._stored(here)) or self._target.has_claimed(stored):
+            return there
+        stored, arriving = (
+            Read.of(stored, self._target).document,
+            Read.of(self._fetched(there), self._upstream).document,
+        )
+        document, config = signatures.join(tag, stored, arriving)
+        if document is not stored:
+            self._displaced.append(stored)
+        if config:
+            self._read[document.digest], self._configs[sha256(config)] = Read.of(document, self._target), config
+        return document.digest
 
     def _list_referrers(self, subject: str, referrers: dict[str, Object]) -> None:
         """distribution has no referrers API, so clients look for an index under a tag."""
@@ -122,13 +150,19 @@ class ImageCopy:
         target = self._target
 
         def send(digest: str) -> None:
-            target.add(digest, blobs[digest], partial(self._upstream.blob, digest))
+            config = self._configs.get(digest)
+            target.add(digest, blobs[digest], lambda: [config] if config else self._upstream.blob(digest))
 
         found = in_parallel(lambda digest: target.find(digest, blobs[digest]), blobs)
         lacking = [digest for digest, is_there in zip(blobs, found, strict=True) if not is_there]
         target.check_room(sum(map(blobs.__getitem__, lacking)))
         list(in_parallel(send, sorted(lacking, key=blobs.__getitem__, reverse=True), _BLOBS_AT_ONCE))
-        target.claim([*(read.document for read in self._read.values()), *self._lists.values()])
+
+    def _publish(self, own: Container[str]) -> None:
+        """Attachments that were here already may be someone else's, so they get no receipt."""
+        target = self._target
+        copied = [read.document for digest, read in self._read.items() if digest in own or digest in target.missing]
+        target.claim([*copied, *self._lists.values()])
         for digest in filter(target.missing.__contains__, self._read):
             target.put_manifest(self._read[digest].document)
             if not self._stored(digest):
@@ -138,15 +172,17 @@ class ImageCopy:
             target.point(referrers_tag(subject), index)
         for tag, digest in self._tags.items():
             target.point(tag, self._read[digest].document)
+        # Not earlier, or the Job after one that was cut off would take them for copies, and replace them.
+        target.claim(self._displaced)
 
 
-def _attached(places: list[Repository], subject: str) -> tuple[dict[str, str], dict[str, Object]]:
-    """cosign's tags with their digests, and the descriptors of the referrers. Of two places, the later one wins."""
-    tags, referrers = dict[str, str](), dict[str, Object]()
+def _attached(places: list[Repository], subject: str) -> tuple[dict[str, list[str]], dict[str, Object]]:
+    """cosign's tags with their digests in the order of the places, and the descriptors of the referrers."""
+    tags, referrers = dict[str, list[str]](), dict[str, Object]()
     for place in places:
         for tag in (referrers_tag(subject) + suffix for suffix in SIGNATURE_SUFFIXES):
             if digest := place.resolve(tag):
-                tags[tag] = digest
+                tags.setdefault(tag, []).append(digest)
         referrers |= _listed_under(place, subject)
         for page in place.referrers(subject):
             referrers |= _entries(Document(sha256(page), OCI_INDEX, page), place)

@@ -84,7 +84,7 @@ class Target(Repository):
             self.added.add(tag)
 
     def claim(self, documents: Iterable[Document]) -> None:
-        """Writes their receipts. That comes before the manifests, so a Job that is cut off leaves none without one."""
+        """Writes their receipts. Do so before the manifests, so that a Job that is cut off leaves none without one."""
 
         def write(document: Document) -> None:
             if not self.has_claimed(document):

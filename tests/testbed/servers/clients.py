@@ -22,6 +22,8 @@ class Clients:
 
     def _run(self, program, *args, check=True):
         env = {"HOME": self._folder, "DOCKER_CONFIG": self._folder, "COSIGN_PASSWORD": "", "SSL_CERT_FILE": os.devnull}
+        # cosign asks for Sigstore's trust root even with --offline, and does without if it finds none.
+        env["TUF_MIRROR"] = self.registry.url
         return run(tool(program), *args, env=env, cwd=self._folder, check=check)
 
     def _skopeo(self, *args):
@@ -69,13 +71,16 @@ class Clients:
         self.sign(artifact := self.attach(pinned))
         return pinned, artifact
 
+    def assert_signed(self, pinned):
+        flags = "--key=cosign.pub", "--insecure-ignore-tlog", "--offline"
+        [claim] = json.loads(self._run("cosign", "verify", *flags, self.at(pinned)).stdout)
+        assert claim["critical"]["image"]["docker-manifest-digest"] == images.split(pinned)[1]
+
     def assert_whole(self, pinned, artifact):
         flags = "--all", "--src-tls-verify=false"
         self._skopeo("copy", *flags, f"docker://{self.at(pinned)}", f"dir:{self._folder / 'pulled'}")
-        for signed in (pinned, artifact):
-            flags = "--key=cosign.pub", "--insecure-ignore-tlog", "--offline"
-            claims = json.loads(self._run("cosign", "verify", *flags, self.at(signed)).stdout)
-            assert claims[0]["critical"]["image"]["docker-manifest-digest"] == images.split(signed)[1]
+        self.assert_signed(pinned)
+        self.assert_signed(artifact)
         found = json.loads(self._run("oras", "discover", "--plain-http", "--format=json", self.at(pinned)).stdout)
         assert [each["reference"] for each in found["manifests"]] == [self.at(artifact)]
         self._run("oras", "pull", "--plain-http", "--output=attached", self.at(artifact))

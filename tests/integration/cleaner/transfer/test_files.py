@@ -109,3 +109,4 @@ def test_a_file_that_does_not_fit_is_not_written_and_an_earlier_copy_is_served(r
     files.intercept = lambda request: None if request.path == "/gone" else (302, {"Location": "/gone"}, b"")
     failed = copy(source)
     assert "redirects to" in failed["error"] and failed["served"]["digest"] == result["served"]["digest"]
+    assert "served" not in copy(file_source("weights", source["url"], b"another"))

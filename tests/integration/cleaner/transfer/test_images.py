@@ -54,6 +54,39 @@ def test_a_refresh_only_looks_and_then_follows_the_tag_and_a_late_signature(regi
     images.assert_pulls(registry, COPY, f"datasets/a/web@{first.digest}")
 
 
+def test_a_signature_made_here_outlasts_refreshes_and_upstreams_join_it(registry, upstream, copy, tmp_path):
+    vendor, auditor = (Clients(upstream, tmp_path / name) for name in ("vendor", "auditor"))
+    mine = Clients(registry, tmp_path / "mine")
+    vendor.sign(pinned := vendor.build(COPY))
+    result = copy(source := image_source("web", upstream, COPY))
+    mine.sign(pinned)
+    copy(source, result, follow=False)
+    copy(source, result)
+    mine.assert_signed(pinned)
+
+    auditor.sign(pinned)
+    result, stored = copy(source, result), images.snapshot(registry.root, times=True)
+
+    for signer in mine, vendor, auditor:
+        signer.registry = registry
+        signer.assert_signed(pinned)
+    assert copy(source, result)["served"] == result["served"] and images.snapshot(registry.root, times=True) == stored
+    (later := Clients(registry, tmp_path / "later")).sign(pinned)
+    later.assert_signed(pinned)
+
+
+def test_an_sbom_attached_here_stays_and_one_that_was_copied_is_replaced(registry, upstream, copy):
+    images.push(upstream, "web:1", image := images.image("web"))
+    tag, source = images.referrer_tag(image, ".sbom"), image_source("web", upstream, "web:1")
+    mine = images.image("mine")
+    images.push(registry, f"datasets/mine/web:{tag}", mine)
+    for theirs in images.image("first"), images.image("second"):
+        images.push(upstream, f"web:{tag}", theirs)
+        for to, wanted in ("datasets/mine", mine), ("datasets/a", theirs):
+            assert "error" not in copy(source, to=to)
+            assert images.tag_link(registry.root, f"{to}/web", tag).read_text() == wanted.digest
+
+
 def test_referrers_come_from_the_api_too_and_join_those_attached_here(registry, upstream, copy):
     images.push(upstream, "web:1", image := images.image("web"))
     theirs, more, ours = (images.referrer(image, seed) for seed in ("theirs", "more", "ours"))
@@ -211,6 +244,7 @@ def test_without_upstream_a_new_dataset_serves_the_whole_copy_that_is_there(regi
     result = copy(source := image_source("web", upstream, "web:1"))
     failed = copy(source | {"plainHTTP": False})
     assert "set plainHTTP" in failed["error"] and failed["served"] == result["served"]
+    assert "served" not in copy(image_source("web", upstream, f"web:1@{images.image('another').digest}"))
     shutil.rmtree(images.blob_path(registry.root, image.children[0].layers[0]).parent)
     assert copy(source | {"plainHTTP": False}).keys() == {"error", "log"}
 

@@ -157,6 +157,27 @@ def test_a_copied_signature_that_outlasts_its_image_goes_later(
     assert not registry.stored_blobs()
 
 
+def test_what_was_attached_here_and_upstream_goes_with_the_image(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    first, mine, second = (images.referrer(ONE, seed) for seed in ("first", "mine", "second"))
+    listed, signed = images.referrer_tag(ONE), images.referrer_tag(ONE, ".sig")
+    images.push(upstream, "web:1", ONE)
+    images.push(upstream, f"web:{listed}", images.index(first))
+    images.push(upstream, f"web:{signed}", images.image("signature"))
+    start_controller()
+    obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    images.push(registry, f"datasets/ml/web:{listed}", images.index(first, mine))
+    images.push(registry, f"datasets/ml/web:{signed}", images.image("my signature"))
+    images.push(upstream, f"web:{listed}", images.index(first, second))
+    ask_for_refresh(api, obj)
+
+    delete(api, wait(obj, condition=lambda found: found["status"]["size"] != obj["status"]["size"]))
+    clean(lowtide)
+
+    assert not registry.stored_blobs()
+
+
 def test_what_refreshes_replace_goes_and_every_view_counts_only_images(
     api, registry, upstream, lowtide, start_controller, wait
 ):
