@@ -32,6 +32,8 @@ class Ownership(Model):
     # An image whose repository counts as `repository` does, or "" for none.
     repository_of_image: Expression[str] | None = None
     keeps_repository: Expression[bool]
+    # The parts in whose repositories all stays, where that does not hold for every one.
+    keeps_parts: Expression[list[str]] | None = None
     # A tag that stays in whichever repository has it, or "" for none.
     keeps_tag: Expression[str] | None = None
     # A string in this object that names an image which it no longer needs, or "" for none.
@@ -41,15 +43,22 @@ class Ownership(Model):
     released_in: ObjectName | None = None
 
     def repositories_of(self, obj: Object) -> list[str]:
-        meta = obj["metadata"]
-        place = {"name": meta["name"], "namespace": meta.get("namespace", "")}
-        parts = self.parts(obj) if self.parts else [""]
-        found = [each.format(part=part, **place) for each in self.repositories for part in parts]
+        found = self._filled_in(obj, self.parts(obj) if self.parts else [""])
         if self.repository_of_image and (image := self.repository_of_image(obj)):
             name = re.sub(":[^/]*$", "", image.partition("@")[0])
             # The first segment may be a host.
             found += filter(None, (name, name.partition("/")[2]))
         return found
+
+    def kept_by(self, obj: Object) -> list[str]:
+        """The repositories in which all stays."""
+        if self.keeps_repository(obj):
+            return self.repositories_of(obj)
+        return self._filled_in(obj, self.keeps_parts(obj)) if self.keeps_parts else []
+
+    def _filled_in(self, obj: Object, parts: list[str]) -> list[str]:
+        place = {"name": obj["metadata"]["name"], "namespace": obj["metadata"].get("namespace", "")}
+        return [each.format(part=part, **place) for each in self.repositories for part in parts]
 
     def owner_of(self, repository: str) -> tuple[str, str] | None:
         """The namespace and name that a repository's name implies."""

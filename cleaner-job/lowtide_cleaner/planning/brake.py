@@ -22,8 +22,8 @@ def too_many(plan: Plan, max_percent: float, ownership: Ownership, excused: Cont
     """
     to_delete, managed = Counter[str](), Counter(plan.owned | plan.selected)
     # Signatures and the like follow their subjects, so they don't count.
-    for name, tag in ((image.repository, image.tag) for image in plan.candidates if not image.is_referrer):
-        if name in excused or (name in plan.owned and ownership.is_done_with(name, tag)):
+    for name, tag, digest, *_ in (image for image in plan.candidates if not image.is_referrer):
+        if name in excused or (name in plan.owned and ownership.is_done_with(name, tag, digest)):
             managed[name] -= 1
         else:
             to_delete[name] += 1

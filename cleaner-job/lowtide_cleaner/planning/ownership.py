@@ -28,9 +28,8 @@ def add_owner(usage: Usage, kind: Kind, obj: Object) -> None:
     usage.owners.update(dict.fromkeys([obj["metadata"]["uid"], *repositories], owner))
     if kind.owns.keeps_tag and (tag := kind.owns.keeps_tag(obj)):
         usage.add(usage.owned_tags, tag, Use(owner, "as the owner of its tag"))
-    if kind.owns.keeps_repository(obj):
-        for repository in repositories:
-            usage.keep_repository(repository, Use(owner, "as the owner of its repository"))
+    for repository in kind.owns.kept_by(obj):
+        usage.keep_repository(repository, Use(owner, "as the owner of its repository"))
 
 
 def add_released(usage: Usage, kind: Kind, namespace: str, images: Sequence[str]) -> None:
@@ -92,6 +91,8 @@ class Ownership:
         self._kinds = [(kind.kind, kind.owns) for profile in by_name for kind in profile.kinds if kind.owns]
         self._profiles = [(profile.name, glob_matcher(profile.repositories)) for profile in profiles]
         self._owners = usage.owners
+        # By repository, for those that were judged by their receipts.
+        self._copies: dict[str, set[str]] = {}
 
     def manages(self, repository: str) -> bool:
         return self._by_name(repository) or (repository in self._owners and self._if_owned(repository))
@@ -104,7 +105,7 @@ class Ownership:
         if self._by_name(name):
             reasons = {tag: self._reason(name, tag) for tag in repository.tags}
             return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
-        copied = copies_in(inventory, repository)
+        copied = self._copies[name] = copies_in(inventory, repository)
         reasons = {
             tag: self._reason(name, tag)
             for tag, link in repository.tags.items()
@@ -121,8 +122,10 @@ class Ownership:
     def owner_of(self, repository: str, tag: str | None) -> Owner | None:
         return self._existing(repository, tag) or self._implied(repository)
 
-    def is_done_with(self, repository: str, tag: str | None) -> bool:
+    def is_done_with(self, repository: str, tag: str | None, digest: str) -> bool:
         """For an image that goes: whether its owner is there, and has let it go."""
+        if (copied := self._copies.get(repository)) is not None:
+            return digest in copied and (not tag or f"{repository}:{tag}" in self._owners)
         return bool(self._existing(repository, tag))
 
     def kind_of(self, repository: str) -> str:

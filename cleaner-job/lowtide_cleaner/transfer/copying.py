@@ -42,7 +42,7 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
             is_lacking = bool(target.missing - target.added)
             return Result(error=str(error), costly=isinstance(error, Mismatch), damaged=is_lacking)
         is_same = before and after and replace(before, validator="") == replace(after, validator="")
-        return Result(served=after, repaired=len(target.added) if is_same else 0)
+        return Result(served=after, repaired=len(target.added) if is_same and not target.is_resigned else 0)
 
     verify = partial(fetch, served=before, follow=False)
     if not task.follow:
@@ -58,10 +58,10 @@ def _found_in(target: Target, source: Source) -> Served | None:
     """What an earlier Dataset of this name has left, as after a restore. It must be whole, and fit a pin."""
     if not (document := target.manifest(source.tag)) or not target.has_claimed(document):
         return None
-    if source.image:
-        fits = source.upstream[1].digest in ("", document.digest)
-        return ImageCopy(target, target).run(document.digest, source.tag, attachments=0) if fits else None
     found = stored_file(document)
+    if source.image:
+        fits = not found and source.upstream[1].digest in ("", document.digest)
+        return ImageCopy(target, target).run(document.digest, source.tag, attachments=0) if fits else None
     return found if found and source.sha256 in ("", found.sha256) and target.has(f"sha256:{found.sha256}") else None
 
 

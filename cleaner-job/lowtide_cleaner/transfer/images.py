@@ -71,7 +71,7 @@ class ImageCopy:
         # The tag comes last, so that nobody sees the image without its signatures.
         self._tags[tag] = digest
         blobs = {blob: size for read in self._read.values() for blob, size in read.blobs.items()}
-        self._send(blobs)
+        self._send(blobs, own)
         self._publish(own)
         return Served(
             digest=digest,
@@ -119,6 +119,7 @@ class ImageCopy:
                 for digest in (*chosen.values(), *referrers):
                     self._add(digest)
                 self._tags |= chosen
+                self._target.is_resigned |= any(chosen[tag] != digests[0] for tag, digests in tags.items())
                 if referrers:
                     self._list_referrers(subject, referrers)
             pending = [digest for digest in self._read if digest not in known]
@@ -146,7 +147,7 @@ class ImageCopy:
         if _listed_under(self._target, subject).keys() != referrers.keys():
             self._lists[subject] = Document.of({"mediaType": OCI_INDEX, "manifests": list(referrers.values())})
 
-    def _send(self, blobs: dict[str, int]) -> None:
+    def _send(self, blobs: dict[str, int], own: Container[str]) -> None:
         target = self._target
 
         def send(digest: str) -> None:
@@ -155,8 +156,21 @@ class ImageCopy:
 
         found = in_parallel(lambda digest: target.find(digest, blobs[digest]), blobs)
         lacking = [digest for digest, is_there in zip(blobs, found, strict=True) if not is_there]
+        self._check_attachments(lacking, own)
         target.check_room(sum(map(blobs.__getitem__, lacking)))
         list(in_parallel(send, sorted(lacking, key=blobs.__getitem__, reverse=True), _BLOBS_AT_ONCE))
+
+    def _check_attachments(self, lacking: list[str], own: Container[str]) -> None:
+        """Upstream can't put back what was attached here."""
+        names = {digest: f":{tag}" for tag, digest in self._tags.items()}
+        for digest, read in self._read.items():
+            is_stored_attachment = digest not in own and digest not in self._target.missing
+            for blob in (read.blobs.keys() & lacking) - self._configs.keys() if is_stored_attachment else ():
+                if self._upstream.size_of(blob) is None:
+                    raise LowtideError(
+                        f"The attachment {self._target.name}{names.get(digest, f'@{digest}')} lacks the blob {blob}, "
+                        "and so does upstream. Push that blob again, or delete the attachment from the registry."
+                    )
 
     def _publish(self, own: Container[str]) -> None:
         """Attachments that were here already may be someone else's, so they get no receipt."""

@@ -32,6 +32,8 @@ class Target(Repository):
         # The digests and tags that were found missing, and those of them that are there now.
         self.missing: set[str] = set()
         self.added: set[str] = set()
+        # Whether signatures were replaced, so that what was added is no repair.
+        self.is_resigned = False
 
     def find(self, digest: str, size: int) -> bool:
         """Whether the blob is here, if need be by a mount."""

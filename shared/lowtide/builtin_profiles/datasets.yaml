@@ -17,8 +17,8 @@ kinds:
         object.spec.sources.map(s, s.name) + object.?status.?sources.orValue([]).map(s, s.name)
       # Only a status that is up to date tells which version is needed. One from a backup may have none.
       keepsRepository: >-
-        object.?status.?observedGeneration.orValue(0) != object.metadata.generation ||
-        !object.?status.?sources.hasValue() || object.status.sources.exists(s, s.?state.orValue('') != 'Ready')
+        object.?status.?observedGeneration.orValue(0) != object.metadata.generation || !object.?status.?sources.hasValue()
+      keepsParts: object.status.sources.filter(s, s.?state.orValue('') != 'Ready').map(s, s.name)
       # Anyone may call a repository datasets/…, and in a half-restored cluster a Dataset may only be missing.
       releasedIn: lowtide-datasets
     postpone:

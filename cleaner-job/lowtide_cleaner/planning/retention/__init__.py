@@ -128,12 +128,13 @@ def _verdict(
     to_delete = {image: decision.words for image, decision in decisions.items() if decision.goes and decision.policy}
     tags = {image.tag: words for image, words in to_delete.items() if image.tag}
     manifests = {image.digest: words for image, words in to_delete.items() if not image.tag}
-    if platform:
-        return Verdict(
-            {tag: tags.get(tag, words) for tag, words in platform.tags.items() if tag not in kept},
-            {key: manifests.get(key, words) for key, words in platform.manifests.items() if key not in kept},
-            lambda key: kept.get(key) or platform.kept_because(key),
-        )
     parts = with_followers(inventory, repository, {image.digest for image in to_delete})
     deletable = {digest: manifests.get(digest, UNTAGGED) for digest in parts if digest in repository.manifests}
-    return Verdict(tags, deletable, kept.get, selected)
+    if not platform:
+        return Verdict(tags, deletable, kept.get, selected)
+    # A platform need not speak for all in its repository: a Dataset speaks only for its copies.
+    return Verdict(
+        {tag: words for tag, words in {**platform.tags, **tags}.items() if tag not in kept},
+        {key: words for key, words in {**platform.manifests, **deletable}.items() if key not in kept},
+        lambda key: kept.get(key) or platform.kept_because(key),
+    )

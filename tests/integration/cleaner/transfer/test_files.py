@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from testbed.builders import images
-from testbed.builders.datasets import file_source
+from testbed.builders.datasets import file_source, image_source
 from testbed.servers.certificates import self_signed
 from testbed.servers.files import FileServer
 from testbed.servers.registry import BACK_ENDS
@@ -110,3 +110,4 @@ def test_a_file_that_does_not_fit_is_not_written_and_an_earlier_copy_is_served(r
     failed = copy(source)
     assert "redirects to" in failed["error"] and failed["served"]["digest"] == result["served"]["digest"]
     assert "served" not in copy(file_source("weights", source["url"], b"another"))
+    assert "served" not in copy(image_source("weights", files, "weights:latest"))

@@ -75,6 +75,19 @@ def test_a_signature_made_here_outlasts_refreshes_and_upstreams_join_it(registry
     later.assert_signed(pinned)
 
 
+def test_a_new_signature_is_no_repair_and_a_damaged_one_from_here_is_named(registry, upstream, copy):
+    images.push(upstream, "web:1", image := images.image("web"))
+    tag, source = images.referrer_tag(image, ".att"), image_source("web", upstream, "web:1")
+    images.push(upstream, f"web:{tag}", images.referrer(image, "one"))
+    result = copy(source)
+    images.push(upstream, f"web:{tag}", images.referrer(image, "two"))
+    assert copy(source, result).keys() == {"served", "followed", "log"}
+
+    images.push(registry, f"datasets/a/web:{tag}", mine := images.image("mine"))
+    shutil.rmtree(images.blob_path(registry.root, mine.layers[0]).parent)
+    assert f"The attachment datasets/a/web:{tag} lacks the blob" in copy(source, result, follow=False)["error"]
+
+
 def test_an_sbom_attached_here_stays_and_one_that_was_copied_is_replaced(registry, upstream, copy):
     images.push(upstream, "web:1", image := images.image("web"))
     tag, source = images.referrer_tag(image, ".sbom"), image_source("web", upstream, "web:1")

@@ -105,7 +105,10 @@ def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide,
     start_controller()
     typo = wait(api.create(dataset("typo", image_source("web", upstream, "web:v2"))), "Failed")
     obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
-    wait(api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:2")]}}))
+    # A source that fails holds nothing back in the others' repositories.
+    sources = [image_source("web", upstream, "web:2"), image_source("dead", upstream, "dead:1")]
+    api.patch(obj, {"spec": {"sources": sources}})
+    wait(obj, "Failed", lambda found: source_status(found, "web")["image"].endswith(":2"))
     images.push(registry, "datasets/ml/web:mine", mine := images.image("mine too"))
     # I sign my image, and the Dataset's old version, whose signature goes with it.
     signed, of_old = (images.referrer_tag(subject, ".sig") for subject in (mine, images.image("1")))
@@ -139,6 +142,17 @@ def test_a_users_own_images_in_a_sources_repository_stay(api, registry, upstream
     assert clean(lowtide)["removed"] == []
     images.assert_pulls(registry, *mine, WEB, fast=True)
     assert "no Dataset copied it" in lowtide("why", WEB).expect(0).stdout
+
+    # A policy decides on them as in any repository, and the brake counts them.
+    spec = {"repositories": ["datasets/**"], "keepLast": 1, "deleteUntagged": True}
+    policy = api.create(objects.build("lowtide.dev/v1alpha1", "ImageLifecyclePolicy", "all", "lowtide", spec=spec))
+    images.push(registry, "datasets/ml/web:newest", images.image("newest"))
+    clean(lowtide)
+    assert registry.tags("datasets/ml/web") == ["newest"]
+    images.assert_gone(registry, *mine)
+    api.patch(policy, {"spec": {"keepLast": None, "ttl": "1s"}})
+    images.age(registry.root, 60)
+    assert lowtide("gc", "auto-cleanup", "-o", "json").expect(3).json["reason"] == "TooManyDeletions"
 
 
 def test_a_copied_signature_that_outlasts_its_image_goes_later(
