@@ -131,10 +131,8 @@ class ImageCopy:
         """
         if here == there or not (stored := self._stored(here)) or self._target.has_claimed(stored):
             return there
-        stored, arriving = (
-            Read.of(stored, self._target).document,
-            Read.of(self._fetched(there), self._upstream).document,
-        )
+        stored = Read.of(stored, self._target).document
+        arriving = Read.of(self._fetched(there), self._upstream).document
         document, config = signatures.join(tag, stored, arriving)
         if document is not stored:
             self._displaced.append(stored)

@@ -26,6 +26,5 @@ def join(tag: str, stored: Document, arriving: Document) -> Joined:
     rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
     config = json.dumps({"architecture": "", "os": "", "config": {}, "rootfs": rootfs}).encode()
     descriptor = {"mediaType": manifest["config"].get("mediaType"), "digest": sha256(config), "size": len(config)}
-    return Joined(
-        Document.of(manifest | {"mediaType": stored.media_type, "config": descriptor, "layers": layers}), config
-    )
+    manifest |= {"mediaType": stored.media_type, "config": descriptor, "layers": layers}
+    return Joined(Document.of(manifest), config)

@@ -49,3 +49,12 @@ def test_all_that_a_dataset_copied_goes_with_its_attachments_and_nothing_else(se
 
     assert names(plan.items, MANIFEST) == copied
     assert not plan.leftovers.total() and sum(image.bytes for image in plan.candidates) == plan.bytes
+
+
+def test_a_receipt_keeps_its_bytes_as_stored_ones_are_asked_for_by_digest():
+    digest = images.digest_of(data := b'{"layers":[]}')
+    assert Document.of(receipt_for(digest, data)).data.decode() == (
+        '{"schemaVersion":2,"mediaType":"application/vnd.oci.image.index.v1+json",'
+        '"artifactType":"application/vnd.lowtide.receipt.v1","manifests":[],'
+        f'"subject":{{"mediaType":"application/vnd.oci.image.manifest.v1+json","digest":"{digest}","size":13}}}}'
+    )
