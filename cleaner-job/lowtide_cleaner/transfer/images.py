@@ -129,7 +129,7 @@ class ImageCopy:
 
         The joined manifest gets no receipt, so that the next refresh takes it for someone else's too.
         """
-        if here == there or not (stored := self._stored(here)) or self._target.has_claimed(stored):
+        if here == there or not (stored := self._target.manifest(here)) or self._target.has_claimed(stored):
             return there
         stored = Read.of(stored, self._target).document
         arriving = Read.of(self._fetched(there), self._upstream).document

@@ -34,6 +34,13 @@ class Target(Repository):
         self.added: set[str] = set()
         # Whether signatures were replaced, so that what was added is no repair.
         self.is_resigned = False
+        # What each tag pointed to when it was first read.
+        self._first_seen: dict[str, str | None] = {}
+
+    def resolve(self, tag: str) -> str | None:
+        digest = super().resolve(tag)
+        self._first_seen.setdefault(tag, digest)
+        return digest
 
     def find(self, digest: str, size: int) -> bool:
         """Whether the blob is here, if need be by a mount."""
@@ -79,11 +86,14 @@ class Target(Repository):
         self.added.add(digest)
 
     def point(self, tag: str, document: Document) -> None:
-        """Nothing is written if the tag is right, as that would count as a push."""
-        if not self._serves(tag, document):
-            self.missing.add(tag)
-            self.put_manifest(document, tag)
-            self.added.add(tag)
+        """It leaves a tag that is right, as a write counts as a push, and one that someone has written meanwhile."""
+        if (current := self._served_as(tag)) == document.digest:
+            return
+        if current != self._first_seen.get(tag, current):
+            raise LowtideError(f"{self.name}:{tag} changed while the Job ran. The next try keeps what was added.")
+        self.missing.add(tag)
+        self.put_manifest(document, tag)
+        self.added.add(tag)
 
     def claim(self, documents: Iterable[Document]) -> None:
         """Writes their receipts. Do so before the manifests, so that a Job that is cut off leaves none without one."""
@@ -95,14 +105,14 @@ class Target(Repository):
         list(in_parallel(write, list(documents)))
 
     def has_claimed(self, document: Document) -> bool:
-        return self._serves((receipt := _receipt(document)).digest, receipt)
+        return self._served_as(digest := _receipt(document).digest) == digest
 
-    def _serves(self, version: str, document: Document) -> bool:
+    def _served_as(self, version: str) -> str | None:
         """It answers 500 for a manifest whose data is gone."""
         try:
-            return self.resolve(version) == document.digest
+            return self.resolve(version)
         except Refused:
-            return False
+            return None
 
     def _likeliest(self) -> list[str]:
         with self._listing:

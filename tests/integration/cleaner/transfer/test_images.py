@@ -75,6 +75,35 @@ def test_a_signature_made_here_outlasts_refreshes_and_upstreams_join_it(registry
     later.assert_signed(pinned)
 
 
+def test_a_signature_from_here_that_cannot_be_read_is_not_replaced(registry, upstream, copy):
+    images.push(upstream, "web:1", image := images.image("web"))
+    images.push(upstream, f"web:{(tag := images.referrer_tag(image, '.sig'))}", images.image("theirs"))
+    images.push(registry, f"datasets/a/web:{tag}", mine := images.image("mine"))
+    with Front(registry) as target:
+        target.intercept = lambda request: (500, {}, b"") if f"/manifests/{mine.digest}" in request.path else None
+        result = copy(image_source("web", upstream, "web:1"), registry={"url": target.url})
+    assert images.tag_link(registry.root, "datasets/a/web", tag).read_text() == mine.digest
+    assert "answered 500" in result["error"]
+
+
+@pytest.mark.parametrize("follow", [True, False], ids=["refresh", "verify"])
+def test_a_signature_made_while_a_job_runs_is_not_replaced(registry, upstream, copy, follow):
+    images.push(upstream, "web:1", image := images.image("web"))
+    images.push(upstream, f"web:{(tag := images.referrer_tag(image, '.sig'))}", images.image("theirs"))
+    result, mine = copy(source := image_source("web", upstream, "web:1")), images.image("mine")
+
+    def sign_meanwhile(request):
+        if image.layers[0].digest in request.path:
+            images.push(registry, f"datasets/a/web:{tag}", mine)
+
+    with Front(registry) as target:
+        target.intercept = sign_meanwhile
+        cut_short = copy(source, result, follow=follow, registry={"url": target.url})
+    assert images.tag_link(registry.root, "datasets/a/web", tag).read_text() == mine.digest
+    assert "changed while the Job ran" in cut_short["error"] and "damaged" not in cut_short
+    assert "error" not in copy(source, result, follow=follow)
+
+
 def test_a_new_signature_is_no_repair_and_a_damaged_one_from_here_is_named(registry, upstream, copy):
     images.push(upstream, "web:1", image := images.image("web"))
     tag, source = images.referrer_tag(image, ".att"), image_source("web", upstream, "web:1")
