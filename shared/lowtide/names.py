@@ -34,6 +34,8 @@ CONFIG_MAP = "lowtide"
 # The controller's Deployment, account and Lease, its Jobs' PodTemplate, and the ConfigMap of what is let go.
 DATASETS = "lowtide-datasets"
 DATASETS_PROFILE = "datasets"
+# How the names of their repositories start.
+DATASETS_FOLDER = "datasets/"
 RELEASED_KEY = "released"
 DATASET_FINALIZER = f"{GROUP}/purge"
 DATASET_LABEL = f"{GROUP}/dataset"

@@ -32,7 +32,7 @@ class Ownership(Model):
     # An image whose repository counts as `repository` does, or "" for none.
     repository_of_image: Expression[str] | None = None
     keeps_repository: Expression[bool]
-    # The parts in whose repositories all stays, where that does not hold for every one.
+    # If `keeps_repository` is false: the parts whose repositories stay whole all the same.
     keeps_parts: Expression[list[str]] | None = None
     # A tag that stays in whichever repository has it, or "" for none.
     keeps_tag: Expression[str] | None = None

@@ -11,7 +11,7 @@ Object = dict[str, Any]
 
 
 def applied_spec(obj: Any) -> Any:
-    """From kubectl's copy of the file, or None. Only that shows a blank field, which it sends as one to remove."""
+    """The spec as it stood in the file that kubectl applied, or None. Blank fields show only there."""
     try:
         return json.loads(obj["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"])["spec"]
     except (LookupError, TypeError, ValueError, RecursionError):

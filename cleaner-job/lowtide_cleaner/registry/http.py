@@ -219,6 +219,6 @@ def _origin(url: str) -> tuple[str, str | None, int]:
 
 
 def failure(message: str, status: int) -> LowtideError:
-    """For an unwanted answer. Only a refusal is worth another try."""
+    """The error for an answer's status: a `Refused`, which uploads try again, if the cause may pass."""
     may_pass = status >= 500 or status in (408, 429)
     return Refused(Reason.REGISTRY_UNREACHABLE, message) if may_pass else LowtideError(message)

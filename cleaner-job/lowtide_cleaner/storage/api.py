@@ -4,7 +4,6 @@ The API shows only what tags lead to, and no times. Each image's own `created` s
 """
 
 import errno
-import hashlib
 import json
 import time
 import zlib
@@ -12,9 +11,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from lowtide.datasets.sources import DATASETS_FOLDER
 from lowtide.errors import Reason, Refused
 from lowtide.image_names import is_digest, is_repository, is_tag
+from lowtide.names import DATASETS_FOLDER
 from lowtide.units import first_few, format_count
 from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.inventory import Inventory, Link, Stat
@@ -23,7 +22,7 @@ from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest
 from lowtide_cleaner.model.receipts import receipt_for
 from lowtide_cleaner.registry.client import Client
 from lowtide_cleaner.registry.http import Answer
-from lowtide_cleaner.registry.repository import Document
+from lowtide_cleaner.registry.repository import Document, sha256
 from lowtide_cleaner.runtime.parallel import in_parallel
 from lowtide_cleaner.runtime.progress import Advance
 from lowtide_cleaner.storage import Isolation, Precautions, Storage
@@ -151,7 +150,7 @@ class ApiView(Storage):
     def _add(self, inventory: Inventory, name: str, version: str, data: bytes) -> tuple[str, ...]:
         """Returns the manifests to ask for next: its children, and the receipt that it may have."""
         repository = inventory.repository(name)
-        digest = version if is_digest(version) else f"sha256:{hashlib.sha256(data).hexdigest()}"
+        digest = version if is_digest(version) else sha256(data)
         self._documents[digest], self._sizes[digest] = zlib.compress(data, 1), len(data)
         repository.add_link(MANIFEST, digest, Link(digest, 0))
         if version != digest:

@@ -42,7 +42,7 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
             is_lacking = bool(target.missing - target.added)
             return Result(error=str(error), costly=isinstance(error, Mismatch), damaged=is_lacking)
         is_same = before and after and replace(before, validator="") == replace(after, validator="")
-        return Result(served=after, repaired=len(target.added) if is_same and not target.is_resigned else 0)
+        return Result(served=after, repaired=len(target.added) if is_same and not target.has_new_signatures else 0)
 
     verify = partial(fetch, served=before, follow=False)
     if not task.follow:

@@ -119,7 +119,7 @@ class ImageCopy:
                 for digest in (*chosen.values(), *referrers):
                     self._add(digest)
                 self._tags |= chosen
-                self._target.is_resigned |= any(chosen[tag] != digests[0] for tag, digests in tags.items())
+                self._target.has_new_signatures |= any(chosen[tag] != digests[0] for tag, digests in tags.items())
                 if referrers:
                     self._list_referrers(subject, referrers)
             pending = [digest for digest in self._read if digest not in known]
@@ -161,9 +161,11 @@ class ImageCopy:
     def _check_attachments(self, lacking: list[str], own: Container[str]) -> None:
         """Upstream can't put back what was attached here."""
         names = {digest: f":{tag}" for tag, digest in self._tags.items()}
+        to_fetch = set(lacking) - self._configs.keys()
         for digest, read in self._read.items():
-            is_stored_attachment = digest not in own and digest not in self._target.missing
-            for blob in (read.blobs.keys() & lacking) - self._configs.keys() if is_stored_attachment else ():
+            if digest in own or digest in self._target.missing:
+                continue
+            for blob in to_fetch.intersection(read.blobs):
                 if self._upstream.size_of(blob) is None:
                     raise LowtideError(
                         f"The attachment {self._target.name}{names.get(digest, f'@{digest}')} lacks the blob {blob}, "

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from lowtide.datasets.sources import DATASETS_FOLDER
 from lowtide.errors import LowtideError, Refused
 from lowtide.image_names import is_repository
+from lowtide.names import DATASETS_FOLDER
 from lowtide.units import format_bytes
 from lowtide_cleaner.model.receipts import receipt_for
 from lowtide_cleaner.registry.client import Client
@@ -33,7 +33,7 @@ class Target(Repository):
         self.missing: set[str] = set()
         self.added: set[str] = set()
         # Whether signatures were replaced, so that what was added is no repair.
-        self.is_resigned = False
+        self.has_new_signatures = False
         # What each tag pointed to when it was first read.
         self._first_seen: dict[str, str | None] = {}
 
@@ -66,7 +66,7 @@ class Target(Repository):
             )
 
     def add(self, digest: str, size: int, chunks: Callable[[], Iterable[bytes]]) -> None:
-        def at_most() -> Iterator[bytes]:
+        def of_stated_size() -> Iterator[bytes]:
             left = size
             for chunk in chunks():
                 if (left := left - len(chunk)) < 0:
@@ -75,7 +75,7 @@ class Target(Repository):
             if left:
                 raise LowtideError(f"Upstream's blob {digest} does not have the size that its manifest states.")
 
-        self.upload(at_most, lambda: digest)
+        self.upload(of_stated_size, lambda: digest)
         self.confirm(digest)
         log.info("Copied %s (%s)", digest, format_bytes(size))
 

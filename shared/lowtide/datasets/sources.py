@@ -8,11 +8,11 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from lowtide.documents import Model, ObjectName
 from lowtide.image_names import DOCKER_HUB, HOST_PATTERN, ImageRef
+from lowtide.names import DATASETS_FOLDER
 
 # The CRD states the same limits.
 Name = Annotated[str, Field(pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 _LONGEST_URL = 8192
-DATASETS_FOLDER = "datasets/"
 
 
 def _image(text: str) -> str:
