@@ -35,7 +35,7 @@ class References:
     def add_object(self, kind: str, obj: dict[str, Any], spent: Container[str] = (), cluster: str = "") -> bool:
         """Whether all of it could be read within the limits. Strings in `spent` don't count."""
         unpacker = Unpacker()
-        found = [each for each in self._scanner.scan(obj, unpacker) if each[0].text not in spent]
+        found = [each for each in self._scanner.scan(obj, unpacker, is_object=True) if each[0].text not in spent]
         if not found:
             return unpacker.complete
         usage, user, paths = self._usage, Owner.of(kind, obj), None

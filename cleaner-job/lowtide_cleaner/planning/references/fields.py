@@ -35,6 +35,8 @@ _NEVER_IMAGES = {
     *("creationTimestamp", "lastTransitionTime", "lastUpdateTime", "startTime", "startedAt"),
     f"{names.GROUP}/config",
 }
+# At the top of an object, and in its metadata, these keys are Kubernetes' choice.
+_OUTLINE = {"metadata", "labels", "annotations", "spec", "status", "data"}
 _CACHED_KEYS = 1 << 15
 # Of a field's path, which is only shown.
 _PATH_STEPS, _STEP_LENGTH = 32, 320
@@ -70,7 +72,7 @@ class Roles(dict[str | int, int]):
     def of(self, key: str) -> int:
         return self[key] & _MEANINGS
 
-    def fields(self, document: Any, role: int, plain: set[str]) -> list[Field]:
+    def fields(self, document: Any, role: int, plain: set[str], is_object: bool) -> list[Field]:
         """All that may matter: without `plain` strings, and numbers, where the key says nothing.
 
         This loop is much of the time that a large cluster takes.
@@ -82,7 +84,7 @@ class Roles(dict[str | int, int]):
                 if role := self[key]:
                     if role == _SKIPPED:
                         continue
-                    if role & _KEY:
+                    if role & _KEY and not (is_object and _is_outline(document, parent, key)):
                         found += _of_key(parent, key, value)
                     role = self._borrowed(role, parent, key, outer) if role & (_OUTER | _NAMED) else role & _MEANINGS
                 if (kind := type(value)) is str:
@@ -100,6 +102,10 @@ class Roles(dict[str | int, int]):
         if type(key) is int and key and type(flag := parent[key - 1]) is str and flag[:1] == "-" and "=" not in flag:
             return self.of(flag)
         return outer
+
+
+def _is_outline(obj: dict[str, Any], parent: Any, key: Any) -> bool:
+    return key in _OUTLINE and (parent is obj or parent is obj.get("metadata"))
 
 
 def _of_key(parent: Any, key: Any, value: Any) -> list[Field]:

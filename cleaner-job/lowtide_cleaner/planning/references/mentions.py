@@ -90,13 +90,15 @@ class Scanner:
         # Every namespace has the same CA, and every revision of a Helm release much the same templates.
         self._known_long: dict[tuple[bytes, int], Mentions] = {}
 
-    def scan(self, document: Any, unpacker: Unpacker, role: int = 0, depth: int = 0) -> list[tuple[Field, Mentions]]:
-        """The fields that say something."""
+    def scan(
+        self, document: Any, unpacker: Unpacker, role: int = 0, depth: int = 0, *, is_object: bool
+    ) -> list[tuple[Field, Mentions]]:
+        """The fields that say something. `is_object` is whether the document is a Kubernetes object."""
         known = self._known
         for cache in self._plain, known:
             if len(cache) > _CACHED_STRINGS:
                 cache.clear()
-        fields = self._roles.fields(document, role, self._plain)
+        fields = self._roles.fields(document, role, self._plain, is_object)
         # Names and addresses are new in each object, and one look at them all is quicker than one at each.
         new = [text for text, role, _, _ in fields if not role and (text, 0) not in known and not may_be_packed(text)]
         if new and self._is_plain("\0".join(new)):
@@ -137,7 +139,8 @@ class Scanner:
             path, _, tag = text.rpartition(":")
             found.tags.update((name, tag) for name in self._stored.named_by(path) if self._stored.has(name, tag))
         elif (document := _as_json(text)) is not None:
-            for _, mentions in self.scan(document, unpacker, role, depth):
+            is_object = isinstance(document, dict) and document.keys() >= {"apiVersion", "kind"}
+            for _, mentions in self.scan(document, unpacker, role, depth, is_object=is_object):
                 found.update(mentions)
         else:
             if role or not self._is_plain(text):
