@@ -18,7 +18,7 @@ class Referrer(NamedTuple):
     digest: str
 
 
-def closure(inventory: Inventory, digest: str, seen: set[str], receipts: Mapping[str, str] = {}) -> Iterator[str]:
+def closure(inventory: Inventory, digest: str, seen: set[str], receipts: Mapping[str, list[str]] = {}) -> Iterator[str]:
     """A digest and all that it needs, with their `receipts`, except what is in `seen`, to which they are added."""
     pending = [digest]
     while pending:
@@ -29,7 +29,7 @@ def closure(inventory: Inventory, digest: str, seen: set[str], receipts: Mapping
             if manifest := inventory.manifests.get(digest):
                 pending += manifest.children + manifest.blobs
                 if digest in receipts:
-                    pending.append(receipts[digest])
+                    pending += receipts[digest]
 
 
 def top_manifests(inventory: Inventory, digests: Collection[str], tagged: Container[str]) -> list[str]:

@@ -16,6 +16,7 @@ MAX_INDEX_DEPTH = 32
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 RECEIPT_TYPE = "application/vnd.lowtide.receipt.v1"
+RECEIPT_TAG = "lowtide.dev/tag"
 MEDIA_TYPES = {
     "",
     "application/vnd.docker.distribution.manifest.v1+json",
@@ -48,6 +49,8 @@ class Manifest(NamedTuple):
     # Layers that clients fetch from elsewhere, so that the registry need not have them.
     foreign: tuple[str, ...] = ()
     is_receipt: bool = False
+    # For a receipt: the tag that a Dataset gave its subject, if any.
+    receipt_tag: str = ""
 
 
 class Unreadable(NamedTuple):
@@ -134,7 +137,8 @@ def _references(document: Any) -> Manifest:
         raise ValueError
     foreign = [layer["digest"] for layer in layers if layer.get("urls")]
     is_receipt = subject != "" and not (blobs or children) and document.get("artifactType") == RECEIPT_TYPE
-    return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign), is_receipt)
+    tag = str(document.get("annotations", {}).get(RECEIPT_TAG, "")) if is_receipt else ""
+    return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign), is_receipt, tag)
 
 
 def _entries(document: dict[str, Any], key: str) -> list[Any]:

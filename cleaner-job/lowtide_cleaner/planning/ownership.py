@@ -9,7 +9,7 @@ from lowtide.profiles import Kind, Profile
 from lowtide.resources import Object
 from lowtide_cleaner.model.graph import subject_of
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.receipts import copies_in
+from lowtide_cleaner.model.receipts import copied_tags_in, copies_in
 from lowtide_cleaner.planning.rules import UNTAGGED, Verdict
 from lowtide_cleaner.planning.usage import Owner, Usage, Use
 
@@ -91,8 +91,8 @@ class Ownership:
         self._kinds = [(kind.kind, kind.owns) for profile in by_name for kind in profile.kinds if kind.owns]
         self._profiles = [(profile.name, glob_matcher(profile.repositories)) for profile in profiles]
         self._owners = usage.owners
-        # By repository, for those that were judged by their receipts.
-        self._copies: dict[str, set[str]] = {}
+        # By repository, for those that were judged by their receipts: the copies' digests, and the tags let go.
+        self._let_go: dict[str, set[str]] = {}
 
     def manages(self, repository: str) -> bool:
         return self._by_name(repository) or (repository in self._owners and self._if_owned(repository))
@@ -105,12 +105,14 @@ class Ownership:
         if self._by_name(name):
             reasons = {tag: self._reason(name, tag) for tag in repository.tags}
             return Verdict(reasons, dict.fromkeys(repository.manifests, UNTAGGED))
-        copied = self._copies[name] = copies_in(inventory, repository)
+        copied = copies_in(inventory, repository)
+        released = {tag for tag in copied_tags_in(inventory, repository) if f"{name}:{tag}" in self._owners}
+        self._let_go[name] = copied | released
         reasons = {
             tag: self._reason(name, tag)
             for tag, link in repository.tags.items()
             # Signatures came with what was let go, and may have outlasted it by their age.
-            if link.target in copied and (f"{name}:{tag}" in self._owners or subject_of(inventory, tag, link.target))
+            if tag in released or (link.target in copied and subject_of(inventory, tag, link.target))
         }
 
         def kept_because(key: str) -> str:
@@ -124,8 +126,8 @@ class Ownership:
 
     def is_done_with(self, repository: str, tag: str | None, digest: str) -> bool:
         """For an image that goes: whether its owner is there, and has let it go."""
-        if (copied := self._copies.get(repository)) is not None:
-            return digest in copied and (not tag or f"{repository}:{tag}" in self._owners)
+        if (let_go := self._let_go.get(repository)) is not None:
+            return (tag or digest) in let_go
         return bool(self._existing(repository, tag))
 
     def kind_of(self, repository: str) -> str:

@@ -18,7 +18,7 @@ from lowtide.units import first_few, format_count
 from lowtide_cleaner.model import manifests
 from lowtide_cleaner.model.inventory import Inventory, Link, Stat
 from lowtide_cleaner.model.layout import LAYER, MANIFEST, TAG
-from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest
+from lowtide_cleaner.model.manifests import MAX_MANIFEST_BYTES, Manifest, subject_of_tag
 from lowtide_cleaner.model.receipts import receipt_for
 from lowtide_cleaner.registry.client import Client
 from lowtide_cleaner.registry.http import Answer
@@ -163,7 +163,8 @@ class ApiView(Storage):
             self._homes.setdefault(blob, name)
             self._sizes.update({blob: sizes[blob]} if blob in sizes else {})
         if name.startswith(DATASETS_FOLDER) and not manifest.is_receipt:
-            return *manifest.children, Document.of(receipt_for(digest, data)).digest
+            tag = "" if version == digest or subject_of_tag(version) else version
+            return *manifest.children, Document.of(receipt_for(digest, data, tag)).digest
         return manifest.children
 
     def _size(self, digest: str) -> int:

@@ -56,7 +56,7 @@ def copy(task: Copy, registry: RegistryConfig, secrets: Path) -> Result:
 
 def _found_in(target: Target, source: Source) -> Served | None:
     """What an earlier Dataset of this name has left, as after a restore. It must be whole, and fit a pin."""
-    if not (document := target.manifest(source.tag)) or not target.has_claimed(document):
+    if not (document := target.manifest(source.tag)) or not target.has_claimed(document, source.tag):
         return None
     found = stored_file(document)
     if source.image:

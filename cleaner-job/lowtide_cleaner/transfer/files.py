@@ -119,7 +119,7 @@ def copy_file(source: Source, secret: Secret, target: Target, served: Served | N
     if not target.has(sha256(_EMPTY)):
         target.add(sha256(_EMPTY), len(_EMPTY), lambda: [_EMPTY])
     manifest = _artifact(source.file_name, wanted, size)
-    target.claim([manifest])
+    target.claim([manifest], source.tag)
     target.point(source.tag, manifest)
     return Served(digest=manifest.digest, bytes=size, sha256=wanted, validator=validator)
 

@@ -72,7 +72,7 @@ class ImageCopy:
         self._tags[tag] = digest
         blobs = {blob: size for read in self._read.values() for blob, size in read.blobs.items()}
         self._send(blobs, own)
-        self._publish(own)
+        self._publish(own, tag)
         return Served(
             digest=digest,
             bytes=sum(blobs.values()) + sum(len(read.document.data) for read in self._read.values()),
@@ -169,14 +169,16 @@ class ImageCopy:
                 if self._upstream.size_of(blob) is None:
                     raise LowtideError(
                         f"The attachment {self._target.name}{names.get(digest, f'@{digest}')} lacks the blob {blob}, "
-                        "and so does upstream. Push that blob again, or delete the attachment from the registry."
+                        "and so does upstream. Push that blob again, replace the attachment, or delete its manifest "
+                        f"{digest} with a client such as crane."
                     )
 
-    def _publish(self, own: Container[str]) -> None:
+    def _publish(self, own: Container[str], own_tag: str) -> None:
         """Attachments that were here already may be someone else's, so they get no receipt."""
         target = self._target
-        copied = [read.document for digest, read in self._read.items() if digest in own or digest in target.missing]
-        target.claim([*copied, *self._lists.values()])
+        copied = {each: read.document for each, read in self._read.items() if each in own or each in target.missing}
+        target.claim([copied.pop(self._tags[own_tag])], own_tag)
+        target.claim([*copied.values(), *self._lists.values()])
         for digest in filter(target.missing.__contains__, self._read):
             target.put_manifest(self._read[digest].document)
             if not self._stored(digest):

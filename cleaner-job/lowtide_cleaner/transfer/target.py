@@ -95,17 +95,17 @@ class Target(Repository):
         self.put_manifest(document, tag)
         self.added.add(tag)
 
-    def claim(self, documents: Iterable[Document]) -> None:
+    def claim(self, documents: Iterable[Document], tag: str = "") -> None:
         """Writes their receipts. Do so before the manifests, so that a Job that is cut off leaves none without one."""
 
         def write(document: Document) -> None:
-            if not self.has_claimed(document):
-                self.put_manifest(_receipt(document))
+            if not self.has_claimed(document, tag):
+                self.put_manifest(_receipt(document, tag))
 
         list(in_parallel(write, list(documents)))
 
-    def has_claimed(self, document: Document) -> bool:
-        return self._served_as(digest := _receipt(document).digest) == digest
+    def has_claimed(self, document: Document, tag: str = "") -> bool:
+        return self._served_as(digest := _receipt(document, tag).digest) == digest
 
     def _served_as(self, version: str) -> str | None:
         """It answers 500 for a manifest whose data is gone."""
@@ -136,5 +136,5 @@ class Target(Repository):
         return set(filter(is_repository, found))
 
 
-def _receipt(document: Document) -> Document:
-    return Document.of(receipt_for(document.digest, document.data))
+def _receipt(document: Document, tag: str) -> Document:
+    return Document.of(receipt_for(document.digest, document.data, tag))

@@ -122,6 +122,27 @@ def test_only_the_tags_that_a_dataset_wrote_go(api, registry, upstream, lowtide,
     images.assert_pulls(registry, "datasets/typo/web:v1", fast=True)
 
 
+def test_a_users_tag_on_a_copy_stays_though_a_source_has_had_or_asked_for_its_name(
+    api, registry, upstream, lowtide, start_controller, wait
+):
+    images.push(upstream, "web:1", ONE)
+    images.push(upstream, "web:2", TWO)
+    start_controller()
+    obj = wait(api.create(dataset("ml", image_source("web", upstream, "web:1"))))
+    images.push(registry, "datasets/ml/web:stable", ONE)
+    api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:stable")]}})
+    assert source_status(wait(obj, "Degraded"), "web")["image"].endswith(WEB)
+    api.patch(obj, {"spec": {"sources": [image_source("web", upstream, "web:2")]}})
+    wait(obj, condition=lambda found: source_status(found, "web")["digest"] == TWO.digest)
+    images.push(registry, WEB, TWO)
+
+    delete(api, obj)
+    clean(lowtide)
+
+    assert registry.tags("datasets/ml/web") == ["1", "stable"]
+    images.assert_pulls(registry, WEB, "datasets/ml/web:stable", fast=True)
+
+
 def test_a_users_own_images_in_a_sources_repository_stay(api, registry, upstream, lowtide, start_controller, wait):
     images.push(upstream, "web:1", ONE)
     by_digest, overwritten, later = images.multi_arch("by digest"), images.image("overwritten"), images.image("later")
