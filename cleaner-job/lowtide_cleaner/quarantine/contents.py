@@ -4,8 +4,9 @@ One image may be spread over several runs: a later one takes the layers that it 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from lowtide.image_names import ImageRef
@@ -112,6 +113,15 @@ class QuarantineContents:
     def parts_of(self, image: HeldImage | ImageRef) -> Parts:
         """Without its tag, and with those of its referrers that are whole."""
         return self._gather(image.repository, image.digest, set())
+
+    def displaced_among(self, parts: Iterable[HeldPart]) -> list[HeldImage]:
+        """The referrers that come back with `parts`, but without their tags, as those were written anew."""
+        back = {part.item.key for part in parts}
+        return [
+            HeldImage(tag.item.repository, tag.item.name, tag.target, tag.journal.run)
+            for tag in chain.from_iterable(self._referrers.values())
+            if tag.item.kind == TAG and tag.item.key not in back and (MANIFEST, tag.item.repository, tag.target) in back
+        ]
 
     def parts_of_layer(self, layer: HeldImage) -> Parts:
         found = Parts([], [])

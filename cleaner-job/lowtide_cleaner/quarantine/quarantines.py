@@ -138,7 +138,9 @@ class Quarantines:
         done = restoring.Restoration(rolled_back=list(self._roll_back_interrupted()))
         contents = QuarantineContents(self._storage, self.journals)
         done.images = restoring.select(contents, [name for name in wanted if name not in done.rolled_back])
-        done.restored = self._put_back(done.images, restoring.parts_for(contents, done.images))
+        parts = restoring.parts_for(contents, done.images)
+        done.displaced = [each for each in contents.displaced_among(parts) if each not in done.images]
+        done.restored = self._put_back(done.images, parts)
         done.superseded = {image for image in done.images if restoring.is_superseded(self._storage, image)}
         done.held = self._ledger.held
         return done

@@ -23,6 +23,8 @@ class Restoration:
     images: list[HeldImage] = field(default_factory=list)
     # Those of them whose tag names another image by now.
     superseded: set[HeldImage] = field(default_factory=set)
+    # Their signatures and attachments that came back by digest only.
+    displaced: list[HeldImage] = field(default_factory=list)
     rolled_back: list[str] = field(default_factory=list)
     restored: int = 0
     held: int = 0
@@ -33,7 +35,10 @@ def select(contents: QuarantineContents, wanted: Sequence[str]) -> list[HeldImag
     held = contents.images()
     chosen = {image for name in wanted for image in _select(contents, held, name)}
     # Where two runs hold one tag, the newer gets it.
-    return [image for image in held if image in chosen] + sorted(chosen - set(held), key=str)
+    from_runs = [image for image in held if image in chosen]
+    # One that was pushed again is in the registry too, and counts once.
+    others = chosen - {*from_runs, *(image._replace(run="") for image in from_runs)}
+    return from_runs + sorted(others, key=str)
 
 
 def without_parts(images: Iterable[HeldImage]) -> list[HeldImage]:

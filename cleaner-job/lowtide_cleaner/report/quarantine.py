@@ -65,6 +65,7 @@ def restoration_json(done: Restoration, gc: GcConfig) -> dict[str, Any]:
         "result": "Succeeded",
         "message": _restoration_message(done, gc),
         "restored": [image._asdict() | {"superseded": image in done.superseded} for image in done.images],
+        "displaced": [image._asdict() for image in done.displaced],
         "rolledBack": done.rolled_back,
         "restoredBytes": done.restored,
         "heldBytes": done.held,
@@ -77,6 +78,11 @@ def restoration_text(done: Restoration, gc: GcConfig) -> str:
         f"The held one is back as {ImageRef(image.repository, None, image.digest)}."
         for image in done.images
         if image in done.superseded
+    ]
+    notes += [
+        f"{each.name} has been written anew, and stays so. The held signature or attachment is back as "
+        f"{ImageRef(each.repository, None, each.digest)}, where clients do not look. Give it that tag to use it again."
+        for each in done.displaced
     ]
     return paragraphs(images_text(done.images), "\n".join(notes), _restoration_message(done, gc))
 
@@ -112,6 +118,8 @@ def _restoration_message(done: Restoration, gc: GcConfig) -> str:
             f" If nothing refers to them, a policy removes them again after its unusedFor, or else keepAfterUse "
             f"({format_duration(gc.keep_after_use)}), and a profile after minAge ({format_duration(gc.min_age)})."
         )
+    elif not done.rolled_back:
+        text += " What you named is in the registry. Name an earlier image of a tag by its digest, from `--list`."
     return text + _still_held(done.held)
 
 

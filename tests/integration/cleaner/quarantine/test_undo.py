@@ -86,6 +86,17 @@ def test_a_newer_tag_stays_and_the_old_image_returns_by_digest(registry, local, 
     images.assert_pulls(registry, APP, f"cvi/app@{INDEX.digest}")
 
 
+def test_a_signature_whose_tag_is_taken_is_named_with_its_digest(registry, lowtide, runs):
+    images.push(registry, APP, INDEX)
+    images.push(registry, SIGNED, newer := images.image("signed anew"))
+    shown = lowtide("restore", APP).expect(0).stdout
+    assert f"{SIGNED} has been written anew" in shown and f"back as cvi/app@{SIGNATURE.digest}" in shown
+    assert "Restored 1 image " in shown
+    assert images.tag_link(registry.root, *SIGNED.split(":")).read_text() == newer.digest
+    images.assert_pulls(registry, f"cvi/app@{SIGNATURE.digest}")
+    assert "What you named is in the registry" in lowtide("restore", "kept:v1").expect(0).stdout
+
+
 def test_refusals_change_nothing(registry, local, runs):
     before = images.snapshot(registry.root / "docker"), images.snapshot(registry.root / "lowtide/runs")
     assert local("purge", runs[1], "--yes", code=3)["reason"] == "QuarantineNeeded"
