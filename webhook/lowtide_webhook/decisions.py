@@ -143,7 +143,8 @@ def _check_data_object(scope: Scope, request: Object) -> Decision:
     if resource != DATASETS and lifecycle.ttl != spec.NEVER and lifecycle.expire_action == "Purge":
         return Decision(
             message=f"Each Dataset that this policy governs expires {lifecycle.ttl} after its creation, so older ones "
-            "do now, and the next run removes their data. `kubectl get datasets -o wide` shows which."
+            "do now, and the next run removes their data, unless they have Retain. `kubectl get datasets -o wide` "
+            "shows which."
         )
     return ADMIT
 

@@ -162,6 +162,11 @@ def test_a_source_that_is_removed_goes_even_where_the_rest_is_retained():
     assert life.run(86400)["phase"] == "Expired" and life.times() == [0, 0, 2400, 2400]
     life.edit(sources=[WEB])
     assert life.run()["phase"] == "Expired" and life.released == {"datasets/a/api:1"} and objects.is_ready(life.obj)
+    assert life.run()["sourcesReady"] == "1/1"
+    # An expired Dataset copies nothing, so one that it gets now is not at hand.
+    life.edit(sources=[API])
+    status = life.run()
+    assert (status["sourcesReady"], status.get("size")) == ("0/1", None) and not objects.is_ready(life.obj)
 
 
 def test_nothing_starts_in_a_window_and_a_ready_dataset_stays_ready():

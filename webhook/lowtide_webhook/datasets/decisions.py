@@ -47,7 +47,7 @@ def decide(dataset: Object, world: World, work: Sequence[Work], free: Mapping[Ki
         conclude(plan, status, Phase.EXPIRED, False, message, [*problems, *problems_in(status)])
     else:
         _drop_removed(plan, spec, status)
-        is_whole = bool(status.sources) and all(entry.served and not entry.damaged for entry in status.sources)
+        is_whole = not _sum_up(spec, status)
         message = "Its ttl has passed. What it has stays in the registry, and is no longer refreshed or verified."
         conclude(plan, status, Phase.EXPIRED, is_whole, message, problems)
     return plan.finish(status)
@@ -94,6 +94,15 @@ def _drop_removed(plan: Plan, spec: DatasetSpec, status: Status) -> None:
     status.sources = [entry for entry in status.sources if entry.name in stated]
 
 
+def _sum_up(spec: DatasetSpec, status: Status) -> list[str]:
+    """Notes the count and the size of the sources that are at hand, and returns the names of the others."""
+    at_hand = {(entry.name, entry.revision) for entry in status.sources if not entry.damaged}
+    lacking = [source.name for source in spec.sources if (source.name, revision_of(source)) not in at_hand]
+    status.sources_ready = f"{len(spec.sources) - len(lacking)}/{len(spec.sources)}"
+    status.size = format_bytes(size) if (size := status.served_bytes) else ""
+    return lacking
+
+
 def _provide(
     plan: Plan, dataset: Object, spec: DatasetSpec, lifecycle: Lifecycle, status: Status, problems: list[str]
 ) -> None:
@@ -101,14 +110,9 @@ def _provide(
     known, status.purged = {entry.name: entry for entry in status.sources}, False
     status.sources = [known.get(each.name) or SourceStatus(name=each.name) for each in spec.sources]
 
-    waiting = []
     for source, entry in zip(spec.sources, status.sources, strict=True):
         decide_source(plan, source, entry, lifecycle)
-        if entry.revision != revision_of(source) or entry.damaged:
-            waiting.append(f"the source {source.name}")
-    status.sources_ready = f"{len(spec.sources) - len(waiting)}/{len(spec.sources)}"
-    size = status.served_bytes
-    status.size = format_bytes(size) if size else ""
+    waiting = [f"the source {name}" for name in _sum_up(spec, status)]
     waiting += _distribute(plan, spec, lifecycle, status)
 
     problems = [*problems, *problems_in(status)]
@@ -118,7 +122,7 @@ def _provide(
     elif problems:
         phase = Phase.DEGRADED
     elif waiting:
-        phase = Phase.PROVISIONING if is_running or size else Phase.PENDING
+        phase = Phase.PROVISIONING if is_running or status.size else Phase.PENDING
     else:
         phase = Phase.READY
     stored = status.condition("Ready")
