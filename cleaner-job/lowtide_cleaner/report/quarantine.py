@@ -119,7 +119,7 @@ def _restoration_message(done: Restoration, gc: GcConfig) -> str:
             f"({format_duration(gc.keep_after_use)}), and a profile after minAge ({format_duration(gc.min_age)})."
         )
     elif not done.rolled_back:
-        text += " What you named is in the registry. Name an earlier image of a tag by its digest, from `--list`."
+        text += " No held image matches. For an earlier image of a tag, give the digest that `--list` shows."
     return text + _still_held(done.held)
 
 

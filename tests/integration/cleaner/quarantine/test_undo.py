@@ -94,7 +94,12 @@ def test_a_signature_whose_tag_is_taken_is_named_with_its_digest(registry, lowti
     assert "Restored 1 image " in shown
     assert images.tag_link(registry.root, *SIGNED.split(":")).read_text() == newer.digest
     images.assert_pulls(registry, f"cvi/app@{SIGNATURE.digest}")
-    assert "What you named is in the registry" in lowtide("restore", "kept:v1").expect(0).stdout
+
+
+def test_a_restore_of_nothing_says_why(registry, lowtide, collect):
+    images.push_blob(registry, "garbage", images.layer("garbage"))
+    for name in collect()["run"], "kept:v1":
+        assert "Restored 0 images (0 B). No held image matches" in lowtide("restore", name).expect(0).stdout
 
 
 def test_refusals_change_nothing(registry, local, runs):
