@@ -16,7 +16,8 @@ MAX_INDEX_DEPTH = 32
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 RECEIPT_TYPE = "application/vnd.lowtide.receipt.v1"
-RECEIPT_TAG = "lowtide.dev/tag"
+# Where a receipt names the tag of its subject.
+TAG_ANNOTATION = "lowtide.dev/tag"
 MEDIA_TYPES = {
     "",
     "application/vnd.docker.distribution.manifest.v1+json",
@@ -137,7 +138,7 @@ def _references(document: Any) -> Manifest:
         raise ValueError
     foreign = [layer["digest"] for layer in layers if layer.get("urls")]
     is_receipt = subject != "" and not (blobs or children) and document.get("artifactType") == RECEIPT_TYPE
-    tag = str(document.get("annotations", {}).get(RECEIPT_TAG, "")) if is_receipt else ""
+    tag = str(document.get("annotations", {}).get(TAG_ANNOTATION, "")) if is_receipt else ""
     return Manifest(tuple(map(intern, blobs)), tuple(map(intern, children)), subject, tuple(foreign), is_receipt, tag)
 
 

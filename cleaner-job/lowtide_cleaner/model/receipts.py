@@ -9,7 +9,7 @@ from typing import Any
 
 from lowtide_cleaner.model.graph import with_followers
 from lowtide_cleaner.model.inventory import Inventory, Repository
-from lowtide_cleaner.model.manifests import OCI_INDEX, OCI_MANIFEST, RECEIPT_TAG, RECEIPT_TYPE
+from lowtide_cleaner.model.manifests import OCI_INDEX, OCI_MANIFEST, RECEIPT_TYPE, TAG_ANNOTATION
 
 
 def receipt_for(digest: str, data: bytes, tag: str = "") -> dict[str, Any]:
@@ -18,7 +18,7 @@ def receipt_for(digest: str, data: bytes, tag: str = "") -> dict[str, Any]:
     media_type = manifest.get("mediaType") or (OCI_INDEX if "manifests" in manifest else OCI_MANIFEST)
     subject = {"mediaType": media_type, "digest": digest, "size": len(data)}
     receipt = {"mediaType": OCI_INDEX, "artifactType": RECEIPT_TYPE, "manifests": [], "subject": subject}
-    return receipt | ({"annotations": {RECEIPT_TAG: tag}} if tag else {})
+    return receipt | ({"annotations": {TAG_ANNOTATION: tag}} if tag else {})
 
 
 def receipts_among(inventory: Inventory, digests: Iterable[str]) -> dict[str, list[str]]:

@@ -35,8 +35,8 @@ _NEVER_IMAGES = {
     *("creationTimestamp", "lastTransitionTime", "lastUpdateTime", "startTime", "startedAt"),
     f"{names.GROUP}/config",
 }
-# At the top of an object, and in its metadata, these keys are Kubernetes' choice.
-_OUTLINE = {"metadata", "labels", "annotations", "spec", "status", "data"}
+# At the top of an object, and in its metadata, these keys are Kubernetes' own, so they name no repository.
+_STANDARD_KEYS = {"metadata", "labels", "annotations", "spec", "status", "data"}
 _CACHED_KEYS = 1 << 15
 # Of a field's path, which is only shown.
 _PATH_STEPS, _STEP_LENGTH = 32, 320
@@ -84,7 +84,7 @@ class Roles(dict[str | int, int]):
                 if role := self[key]:
                     if role == _SKIPPED:
                         continue
-                    if role & _KEY and not (is_object and _is_outline(document, parent, key)):
+                    if role & _KEY and not (is_object and _is_standard_key(document, parent, key)):
                         found += _of_key(parent, key, value)
                     role = self._borrowed(role, parent, key, outer) if role & (_OUTER | _NAMED) else role & _MEANINGS
                 if (kind := type(value)) is str:
@@ -104,8 +104,8 @@ class Roles(dict[str | int, int]):
         return outer
 
 
-def _is_outline(obj: dict[str, Any], parent: Any, key: Any) -> bool:
-    return key in _OUTLINE and (parent is obj or parent is obj.get("metadata"))
+def _is_standard_key(obj: dict[str, Any], parent: Any, key: Any) -> bool:
+    return key in _STANDARD_KEYS and (parent is obj or parent is obj.get("metadata"))
 
 
 def _of_key(parent: Any, key: Any, value: Any) -> list[Field]:

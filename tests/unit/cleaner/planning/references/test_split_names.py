@@ -33,7 +33,7 @@ def test_a_name_pairs_only_within_its_object():
     assert not found_in({"name": "shop"}, {"version": "1.0.0"})
 
 
-OUTLINE = ["metadata", "labels", "annotations", "spec", "status", "data"]
+STANDARD_KEYS = ["metadata", "labels", "annotations", "spec", "status", "data"]
 
 
 def test_the_keys_that_kubernetes_gives_every_object_name_nothing():
@@ -41,12 +41,14 @@ def test_the_keys_that_kubernetes_gives_every_object_name_nothing():
     body = {"metadata": {"labels": labels, "annotations": {}}, "spec": {}, "status": {}, "data": {}}
     applied = json.dumps({"apiVersion": "v1", "kind": "Widget", **body})
     body["metadata"]["annotations"]["kubectl.kubernetes.io/last-applied-configuration"] = applied
-    References({f"datasets/model/{key}": ("latest",) for key in OUTLINE}, usage := Usage()).add_object("Widget", body)
+    References({f"datasets/model/{key}": ("latest",) for key in STANDARD_KEYS}, usage := Usage()).add_object(
+        "Widget", body
+    )
     assert not usage.tags
 
 
 @pytest.mark.parametrize("written", [dict, json.dumps])
-@pytest.mark.parametrize("key", OUTLINE)
+@pytest.mark.parametrize("key", STANDARD_KEYS)
 def test_those_keys_name_a_repository_anywhere_else(key, written):
     values = written({"metadata": {"replicas": 1}, key: {"tag": "2"}})
     assert set(found_in({"values": values}, stored={f"shop/{key}": ("1", "2")})) == {(f"shop/{key}", "2")}
